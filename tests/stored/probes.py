@@ -39,6 +39,13 @@ def make_batch():
     return detections, [x | {"image_id": i} for i, x in enumerate(ground_truth)]
 
 
+def make_mask_batch():
+    masks = np.zeros((3, 12, 16), bool)
+    masks[0, 1:7, 1:9] = masks[1, 2:7, 1:9] = masks[2, 8:, 10:] = True
+    detections = [{"masks": masks[1:], "labels": [0, 1], "scores": [0.9, 0.4]}]
+    return detections, [{"masks": masks[[0, 2]], "labels": [0, 0]}]
+
+
 def build_yolo():
     from ultralytics.cfg import get_cfg
     from ultralytics.nn.tasks import DetectionModel
@@ -81,6 +88,33 @@ def probe_results(results):
 
 def probe_metrics(metrics):
     return {name: x.compute().summary for name, x in metrics.items()}
+
+
+def probe_diagnoses(stored):
+    def probe(result):
+        return {
+            "counts": result.counts,
+            "errors": result.analyze_errors(),
+            "confusion": result.compute_confusion_matrix().tolist(),
+            "worst_images": result.find_worst_images(2),
+        }
+
+    matches, comparison = stored["matches"], stored["comparison"]
+    return {
+        "results": probe_results(stored["results"]),
+        "diagnoses": {name: probe(x) for name, x in stored["results"].items()},
+        "matches": [matches.error.tolist(), matches.nearest_object.tolist()],
+        "comparison": [comparison.difference, *comparison.interval],
+    }
+
+
+def probe_torchmetrics(metric):
+    return {name: x.tolist() for name, x in metric.compute().items()}
+
+
+def probe_program(program):
+    boxes = torch.cat([PREDICTIONS, TARGETS]).float()
+    return [x.tolist() for x in program.module()(boxes, torch.linspace(0.2, 0.9, len(boxes)))]
 
 
 def probe_retinanet(model):
@@ -126,6 +160,8 @@ PROBES = {
     "modules": probe_modules,
     "metrics": probe_metrics,
     "results": probe_results,
+    "diagnoses": probe_diagnoses,
+    "torchmetrics": probe_torchmetrics,
     "retinanet": probe_retinanet,
     "transformers_hook": probe_transformers_hook,
     "ultralytics": probe_ultralytics,

@@ -4,11 +4,13 @@ Run it with the release installed. It uses documented names only, and records wh
 computes from each object, which every later release must reproduce.
 """
 
+import io
 import json
 import pickle
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import ioukit as ik
@@ -20,6 +22,7 @@ def build_measures():
         **{name: x for name, x in vars(ik).items() if isinstance(x, ik.Measure)},
         "mpdiou": ik.mpdiou.using(image_size=(20, 15)),
         "gated_ciou": ik.ciou.using(gate=0.5),
+        "kld_with_tau": ik.kld.using(tau=2),
         "alpha_giou": ik.alpha("giou", power=2),
         "inner_focaler_diou": ik.inner(ik.focaler(ik.diou.using(beta=0.6)), ratio=0.7),
         "decorated": probes.weighted_overlap.using(scale=0.25),
@@ -44,6 +47,8 @@ def build_metrics():
     }
     for metric in metrics.values():
         metric.update(*probes.make_batch())
+    metrics["masks"] = ik.AveragePrecision(iou_type="segm")
+    metrics["masks"].update(*probes.make_mask_batch())
     return metrics
 
 
@@ -58,6 +63,64 @@ def build_results():
     }
     assert results["voc"].per_class  # stores the cached property too
     return results
+
+
+def build_lvis_result():
+    image = {"id": 1, "neg_category_ids": [2], "not_exhaustive_category_ids": [1]}
+    record = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 40, 40]}
+    ground_truth = {
+        "images": [image],
+        "categories": [{"id": i, "name": x, "frequency": x} for i, x in enumerate("rcf", 1)],
+        "annotations": [record | {"id": 1, "area": 1600}],
+    }
+    detections = [record | {"category_id": i, "score": 0.5} for i in (1, 2, 3)]
+    return ik.evaluate(ground_truth, [*detections, record | {"bbox": [0, 0, 9, 9], "score": 0.9}])
+
+
+def build_diagnoses():
+    detections, ground_truth = probes.make_batch()
+    thresholds = {0: 0.7, 1: 0.5}
+    results = {
+        "coco": ik.evaluate(ground_truth, detections),
+        "class_thresholds": ik.evaluate(ground_truth, detections, thresholds=thresholds),
+        "masks": ik.evaluate(*probes.make_mask_batch()[::-1], iou_type="segm"),
+        "lvis": build_lvis_result(),
+    }
+    shifted = [x | {"boxes": np.add(x["boxes"], 1)} for x in detections]
+    comparison = ik.compare_results(results["coco"], ik.evaluate(ground_truth, shifted))
+    return {"results": results, "matches": results["coco"].matches(), "comparison": comparison}
+
+
+def build_torchmetrics():
+    from ioukit.compat.torchmetrics import MeanAveragePrecision
+
+    metric = MeanAveragePrecision(class_metrics=True)
+    batch = [{name: torch.tensor(x) for name, x in xs[0].items()} for xs in probes.make_batch()]
+    metric.update(*([x] for x in batch))
+    return metric
+
+
+class Head(torch.nn.Module):
+    def forward(self, boxes, scores):
+        outputs = [
+            ik.ciou.loss(boxes[:3], boxes[3:]),
+            ik.nms(boxes, scores, 0.3, measure=ik.diou.using(beta=0.6)),
+        ]
+        if hasattr(ik, "padded_nms"):  # version 1 lacks it, and cannot export a modifier
+            outputs.append(ik.nms(boxes, scores, 0.3, measure=ik.inner("iou", ratio=0.7)))
+            outputs += ik.padded_nms(boxes[None], scores[None, :, None], max_keep=4)
+        return outputs
+
+
+def store_program(directory):
+    """Return what the program computes."""
+    program = torch.export.export(Head(), (torch.rand(6, 4), torch.rand(6)))
+    for node in program.graph.nodes:  # these hold local paths
+        node.meta.pop("stack_trace", None)
+    stream = io.BytesIO()
+    torch.export.save(program, stream)
+    (directory / "program.pt2").write_bytes(stream.getvalue())
+    return probes.probe_program(program)
 
 
 def build_retinanet():
@@ -111,11 +174,13 @@ def store_objects(directory):
         "modules": build_modules,
         "metrics": build_metrics,
         "results": build_results,
+        "diagnoses": build_diagnoses,
+        "torchmetrics": build_torchmetrics,
         "retinanet": build_retinanet,
         "transformers_hook": build_yolos,
         "ultralytics": build_yolo,
     }
-    expected = {}
+    expected = {"program": store_program(directory)}
     for name, build in builders.items():
         content = pickle.dumps(build())
         (directory / f"{name}.pickle").write_bytes(content)

@@ -1,5 +1,6 @@
 """Objects stored by earlier releases load, and compute what those releases computed."""
 
+import importlib
 import json
 import os
 import pickle
@@ -14,9 +15,13 @@ import ioukit as ik
 from tests.stored import probes
 
 ROOT = Path(__file__).parents[2]
-pytestmark = pytest.mark.parametrize(
-    "directory", sorted(Path(__file__).parent.glob("version_*")), ids=lambda path: path.name
-)
+DIRECTORIES = sorted(Path(__file__).parent.glob("version_*"))
+PICKLES = sorted(x for x in Path(__file__).parent.glob("*/*.pickle") if x.stem != "ultralytics")
+
+
+@pytest.fixture(params=DIRECTORIES, ids=lambda path: path.name)
+def directory(request):
+    return request.param
 
 
 def read_expected(directory, name):
@@ -37,11 +42,17 @@ def assert_matches(actual, expected):
         assert actual == expected
 
 
-@pytest.mark.parametrize("name", sorted(probes.PROBES.keys() - {"ultralytics"}))
-def test_pickle_loads_and_survives_another_round_trip(directory, name):
-    loaded = pickle.loads((directory / f"{name}.pickle").read_bytes())
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_pickle_loads_and_survives_another_round_trip(path):
+    loaded = pickle.loads(path.read_bytes())
     for stored in pickle.loads(pickle.dumps(loaded)), loaded:
-        assert_matches(probes.PROBES[name](stored), read_expected(directory, name))
+        assert_matches(probes.PROBES[path.stem](stored), read_expected(path.parent, path.stem))
+
+
+def test_exported_program_loads(directory):
+    importlib.import_module("ioukit.nn")  # registers the custom operators
+    program = torch.export.load(directory / "program.pt2")
+    assert_matches(probes.probe_program(program), read_expected(directory, "program"))
 
 
 def test_ultralytics_model_loads_before_ioukit_is_imported(directory, tmp_path):
