@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+import ioukit as ik
 from ioukit._backends.cpu import cache
 from tests.support.processes import run_script
 
@@ -102,3 +103,10 @@ def test_the_source_digest_covers_subpackages(tmp_path, monkeypatch):
         (tmp_path / "outer" / "inner" / "module.py").write_text(text)
         digests.add(cache.hash_sources.__wrapped__("outer"))
     assert len(digests) == 2
+
+
+def test_the_digest_without_source_files_depends_on_the_version(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_PACKAGE_DIRECTORY", tmp_path)
+    digest = cache.hash_sources.__wrapped__("outer")
+    monkeypatch.setattr(ik, "__version__", "99.0")
+    assert cache.hash_sources.__wrapped__("outer") != digest

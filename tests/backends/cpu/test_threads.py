@@ -78,6 +78,32 @@ def test_threads_that_race_to_compile_get_the_right_kernels():
         assert np.array_equal(result, ik.iou.pairwise(a, b) + offset)
 
 
+def test_kernels_run_in_a_thread_with_a_small_stack():
+    script = """
+        boxes = np.random.default_rng(0).uniform(1, 50, (1000, 5))
+        def run_kernels():
+            for shapes, fmt in (boxes[:, :4], "xywh"), (boxes, "cxcywh_rad_cw"):
+                matrix = ik.iou.pairwise(shapes[:10], shapes, fmt=fmt)
+                print(matrix.sum(), ik.nms(shapes[:100], shapes[:100, 0], fmt=fmt).sum())
+        run_kernels()
+        threading.stack_size(128 * 1024)
+        threading.Thread(target=run_kernels).start()
+    """
+    lines = run_script(script).splitlines()
+    assert lines[2:] == lines[:2]
+
+
+def test_concurrent_calls_of_one_kernel_have_separate_workspaces():
+    scenes = [make_random_boxes(1000, seed) for seed in range(8)]
+
+    def run_nms(boxes):
+        return ik.nms(boxes, boxes[:, 0], 0.3).tolist()
+
+    expected = list(map(run_nms, scenes))
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(run_nms, scenes * 20)) == expected * 20
+
+
 def test_a_thread_that_outlives_the_main_thread():
     script = """
         def run_late():

@@ -15,7 +15,7 @@ SCRATCH_ITEM_BYTES = 64
 of its contiguous tables.
 """
 MAX_NMS_COUNT = 1024
-"""The NMS loop keeps this many shapes on the stack."""
+"""The capacity of the NMS loop's buffers, in shapes."""
 
 
 def get_operand_slot(index: int) -> int:

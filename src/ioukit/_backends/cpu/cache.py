@@ -7,6 +7,7 @@ import hashlib
 import os
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 from ioukit._utils.files import write_atomically
@@ -26,8 +27,11 @@ def get_directory() -> Path:
 
 @cache
 def hash_sources(*subpackages: str) -> str:
-    """Return a digest of all source files in the subpackages, such as "_backends/cpu"."""
-    digest = hashlib.sha256()
+    """Return a digest of all source files in the subpackages, such as "_backends/cpu".
+
+    It includes the package's version, because a bytecode-only install has no source files.
+    """
+    digest = hashlib.sha256(import_module("ioukit").__version__.encode())
     for subpackage in subpackages:
         for path in sorted((_PACKAGE_DIRECTORY / subpackage).rglob("*.py")):
             digest.update(path.read_bytes())

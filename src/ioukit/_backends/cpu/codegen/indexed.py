@@ -14,7 +14,7 @@ def emit_indexed_loop(v: VectorBuilder, program: Program, spec: KernelSpec) -> N
     The output needs capacity for a whole last vector.
     """
     context = KernelContext(v, program, program.input_field_counts)
-    graph, (_, *index_arrays, output, count) = context.graph, v.function.args
+    graph, (_, *index_arrays, output, count, _) = context.graph, v.function.args
     with v.for_range(count, step=v.lanes) as start:
         last = v.sub(count, INT64(1))
         values: Values = {}

@@ -15,7 +15,7 @@ from ioukit._graph.program import Program
 
 
 class _Candidates(NamedTuple):
-    """Stack arrays in order of descending score, padded to a whole vector."""
+    """Arrays in order of descending score, padded to a whole vector."""
 
     length: Value
     indices: Value
@@ -44,14 +44,16 @@ def emit_nms_loop(v: VectorBuilder, program: Program, spec: KernelSpec) -> None:
                 for side in range(2):
                     path.fill_tile(side, i, fields, is_done)
             with v.if_then(v.load(is_done)):
-                _suppress(context, path, candidates, threshold, v.fptosi(max_keep, INT64))
+                _suppress_candidates(
+                    context, path, candidates, threshold, v.fptosi(max_keep, INT64)
+                )
 
 
 def _filter_candidates(context: KernelContext, min_score: Value) -> tuple[Value, Value, Value]:
     """Return the count, indices and scores of the finite shapes that reach `min_score`."""
     v, (shapes, scores, *_) = context.v, context.operands
-    indices = v.allocate(INT64, MAX_NMS_COUNT)
-    keys = v.allocate(v.scalar_type, MAX_NMS_COUNT + v.lanes)
+    indices = v.buffers.allocate(INT64, MAX_NMS_COUNT)
+    keys = v.buffers.allocate(v.scalar_type, MAX_NMS_COUNT + v.lanes)
     count = v.make_variable(0)
     largest = shapes.record_type([float(np.finfo(f"f{v.itemsize}").max)] * shapes.field_count)
     with v.for_range(context.lengths[COLUMNS]) as i:
@@ -76,9 +78,9 @@ def _sort_candidates(
     v, (shapes, _, groups, *_) = context.v, context.operands
     result = _Candidates(
         count,
-        v.allocate(INT64, MAX_NMS_COUNT),
+        v.buffers.allocate(INT64, MAX_NMS_COUNT),
         shapes.allocate_records(MAX_NMS_COUNT + v.lanes),
-        v.allocate(INT64, MAX_NMS_COUNT),
+        v.buffers.allocate(INT64, MAX_NMS_COUNT),
     )
     rank_type = ir.VectorType(ir.IntType(8 * v.itemsize), v.lanes)
     with v.for_blocks(count, v.lanes) as (start, lane_count):
@@ -115,7 +117,7 @@ def _sort_candidates(
     return result
 
 
-def _suppress(
+def _suppress_candidates(
     context: KernelContext,
     path: PairPath,
     candidates: _Candidates,
@@ -124,7 +126,7 @@ def _suppress(
 ) -> None:
     v, (*_, kept, kept_count) = context.v, context.operands
     # Bit k of `alive[i]` is set while candidate i + k is undecided, for each vector start i.
-    alive, count = v.allocate(INT32, MAX_NMS_COUNT), v.make_variable(0)
+    alive, count = v.buffers.allocate(INT32, MAX_NMS_COUNT), v.make_variable(0)
     with v.for_blocks(candidates.length, v.lanes) as (start, lane_count):
         bits = v.zext(v.pack_bits(v.mask_first_lanes(lane_count)), INT32)
         v.store(bits, v.gep(alive, [start]))

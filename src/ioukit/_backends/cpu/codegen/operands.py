@@ -1,7 +1,7 @@
 """Access to a kernel's arrays, whatever their strides.
 
 The vector loops see only contiguous, whole vectors. Any other block of records passes through a
-stack buffer, so the strides are tested once for each block.
+buffer, so the strides are tested once for each block.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,8 +49,7 @@ class Operand:
         return address
 
     def allocate_records(self, count: int) -> Value:
-        buffer = self._v.allocate(self._v.scalar_type, count * self.field_count)
-        buffer.align = 64
+        buffer = self._v.buffers.allocate(self._v.scalar_type, count * self.field_count)
         return self._v.bitcast(buffer, POINTER)
 
     def load_record(self, address: Value) -> Vector:

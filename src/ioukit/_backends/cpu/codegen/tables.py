@@ -11,16 +11,15 @@ from ioukit._graph.scalar import Scalar
 
 
 class Tile:
-    """Stack memory for `length` values of each node, as a structure of arrays."""
+    """Memory for `length` values of each node, as a structure of arrays."""
 
     def __init__(self, v: VectorBuilder, nodes: Record, length: int) -> None:
         self._v = v
         self.nodes = nodes
-        self._arrays = {}
-        for node in nodes:
-            vector_type = v.get_vector_type(node.is_float64)
-            array = v.allocate(vector_type, length // v.lanes)
-            self._arrays[node] = v.bitcast(array, vector_type.element.as_pointer())
+        self._arrays = {
+            node: v.buffers.allocate(v.get_vector_type(node.is_float64).element, length)
+            for node in nodes
+        }
 
     def write(self, start: Index, vectors: Sequence[Vector]) -> None:
         for array, vector in zip(self._arrays.values(), vectors, strict=True):
@@ -58,7 +57,7 @@ class Table:
 
 
 class Scratch:
-    """Allocates tables from the scratch operand, as long lists would overflow the stack."""
+    """Allocates tables from the scratch operand, as a list's length is known only at run time."""
 
     def __init__(
         self, v: VectorBuilder, data: Value, table_bytes: Index, list_lengths: Sequence[Index]

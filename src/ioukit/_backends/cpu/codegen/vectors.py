@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from ioukit._backends.cpu.codegen.buffers import BufferAllocator
 from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES, INT32, VOID, Builder, Index, Value
 
 type Vector = Any
@@ -20,6 +21,7 @@ class VectorBuilder(Builder):
 
     def __init__(self, block: Any, itemsize: int, lanes: int) -> None:
         super().__init__(block)
+        self.buffers = BufferAllocator(self)
         self.lanes = lanes
         self.itemsize = itemsize
         self.scalar_type = FLOAT_TYPES[itemsize]
