@@ -37,6 +37,17 @@ def test_every_pair_of_formats(backend, source, target):
     assert_allclose(backend.to_numpy(actual), get_encoded_boxes(target), atol=1e-14)
 
 
+def test_points_are_validated_and_broadcast_between_relative_formats():
+    assert_array_equal(ik.convert(BOXES[0], "ltrb", "ltrb", points=POINTS[:2]), BOXES[[0, 0]])
+    with pytest.raises(ValueError, match=r"points must have shape \(..., 2\)"):
+        ik.convert(BOXES, "ltrb", "ltrb", points=BOXES)
+
+
+def test_unused_points_are_rejected_with_the_callers_formats():
+    with pytest.raises(ValueError, match="points apply only to 'ltrb'; got 'mask' to 'xyxy'"):
+        ik.bounding_box(np.ones((3, 3), bool), "mask", "xyxy", points=[1, 1])
+
+
 def test_sizes_survive_far_from_the_origin(backend):
     actual = ik.convert(backend.make_array([1e9, 1e9, 0.25, 3], "float32"), "xywh", "cxcywh")
     assert_array_equal(backend.to_numpy(actual)[2:], [0.25, 3])

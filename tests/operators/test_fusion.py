@@ -159,9 +159,56 @@ def test_fusion_matches_ensemble_boxes(weights, scale):
     boxes = [(x + 300) / 1000 for x in boxes]  # it requires normalized coordinates
     expected = ensemble_boxes.weighted_boxes_fusion(boxes, scores, groups, weights)
     actual = ik.fuse_boxes([x * scale for x in boxes], scores, groups=groups, weights=weights)
+    # The limit on a fused score, which ensemble-boxes lacks, can change the order.
+    actual, expected = (
+        [x[result[0][:, 0].argsort()] for x in result] for result in (actual, expected)
+    )
     assert_allclose(actual[0] / scale, expected[0], rtol=1e-5)
-    assert_allclose(actual[1], expected[1], rtol=1e-5)
     assert_array_equal(actual[2], expected[2])
+    is_limited = actual[1] < expected[1] * (1 - 1e-5)
+    assert_allclose(actual[1][~is_limited], expected[1][~is_limited], rtol=1e-5)
+    assert np.isin(actual[1][is_limited], np.concatenate(scores)).all()
+    assert is_limited.any() == (weights is not None)
+
+
+@pytest.mark.parametrize("padding_count", [0, 1200], ids=["scan", "tree"])
+def test_a_fused_score_is_at_most_its_best_members(padding_count):
+    box, padding = [10, 12, 40, 44], np.arange(padding_count)[:, None] + [100, 100, 101, 101]
+    boxes = [[box, box], [[60, 60, 90, 80], box], padding]
+    scores = [[0.9, 0.85], [0.4, 0.95], np.full(padding_count, 0.01)]
+    # The member with the best own score is visited last. Without the limit, the result is 1.19.
+    assert_allclose(ik.fuse_boxes(boxes, scores, weights=[3, 1, 1.2])[1][:2], [0.95, 0.4 / 5.2])
+
+
+def test_a_model_with_weight_zero_adds_nothing():
+    boxes, scores, groups = (np.split(x, 3) for x in make_detections(300, 5))
+    actual = ik.fuse_boxes(boxes, scores, groups=groups, weights=[2, 0, 1])
+    expected = ik.fuse_boxes(boxes[::2], scores[::2], groups=groups[::2], weights=[2, 1])
+    for actual_output, expected_output in zip(actual, expected, strict=True):
+        assert_array_equal(actual_output, expected_output)
+
+
+@pytest.mark.parametrize("weight", [1e-320, 1e308])
+def test_only_the_ratio_of_weights_matters(weight):
+    scores = ik.fuse_boxes([[BOX], [BOX]], [[0.9], [0.7]], weights=[weight] * 2)[1]
+    assert_allclose(scores, [0.8])
+
+
+def test_half_precision_does_not_round_another_models_integers():
+    boxes = [torch.tensor([BOX]).half(), torch.tensor([[3001, 0, 3003, 1]])]
+    groups = [torch.tensor([256]).bfloat16(), torch.tensor([257])]
+    fused, _, labels = ik.fuse_boxes(boxes, torch.tensor([[0.9], [0.8]]), groups=groups)
+    assert (fused[1].tolist(), labels.tolist()) == ([3001, 0, 3003, 1], [256, 257])
+
+
+def test_merging_threshold_is_strict():
+    arguments = [[0, 0, 4, 4], [2, 0, 6, 4]], [0.9, 0.8]
+    assert [len(ik.merge_boxes(*arguments, x)[0]) for x in (0.5, 0.5 - 1e-6)] == [2, 1]
+
+
+def test_merging_rejects_a_percentage_as_threshold():
+    with pytest.raises(ValueError, match="at most 1, the maximum of ios; got 50"):
+        ik.merge_boxes([BOX], [1], 50)
 
 
 @slow
@@ -268,6 +315,7 @@ BOX = [0, 0, 1, 1]
         ([[BOX]], [[1]], {"weights": [1, 2]}, "weights must have 1 entries"),
         ([[BOX]], [[1]], {"weights": [-1]}, r"weights\[0\] must be at least 0"),
         ([[BOX]], [[1]], {"weights": [0]}, "must not all be 0"),
+        ([[BOX]], [[1]], {"threshold": 55}, "threshold must be at most 1"),
         ([[BOX]], [[1]], {"fmt": "polygon"}, "fuse_boxes needs boxes or intervals"),
         ([[BOX]], [[1]], {"fmt": "ltrb"}, "fuse_boxes does not support"),
     ],

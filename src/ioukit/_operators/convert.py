@@ -66,14 +66,13 @@ def convert(
         return result
     source, target = get_format(from_fmt, "from_fmt", True), get_format(to_fmt, "to_fmt", True)
     _check_dimensions(source, target)
+    _check_points_apply(points, source, target)
     if target.is_mask:
         if not source.is_mask:
             raise ValueError(
                 f"to_fmt={to_fmt!r} requires from_fmt 'mask' or 'rle'; got {from_fmt!r}. "
                 "For polygons, use ik.rasterize_polygons"
             )
-        if points is not None:
-            raise ValueError(f"points apply only to 'ltrb'; got {from_fmt!r} to {to_fmt!r}")
         return convert_masks(boxes, source, target)
     if source.generality > target.generality:
         raise ValueError(
@@ -117,6 +116,7 @@ def bounding_box(
     source, target = get_format(from_fmt, "from_fmt", True), get_format(to_fmt, "to_fmt", True)
     if target.name == "polygon" or target.is_mask:
         raise ValueError(f"to_fmt must be a box format; got {to_fmt!r}")
+    _check_points_apply(points, source, target)
     if source.is_mask:
         if not isinstance(target, BoxFormat) or target.dimensions != 2:
             raise ValueError(f"to_fmt must be an axis-aligned 2-D format for masks; got {to_fmt!r}")
@@ -137,20 +137,23 @@ def _check_dimensions(source: Format, target: Format) -> None:
         )
 
 
+def _check_points_apply(points: Any, source: Format, target: Format) -> None:
+    if points is not None and not (source.is_relative or target.is_relative):
+        raise ValueError(f"points apply only to 'ltrb'; got {source.name!r} to {target.name!r}")
+
+
 def _run_conversion(shapes: Any, name: str, source: Format, target: Format, points: Any) -> Any:
     backend = get_backend(shapes)
     shapes = validation.validate_shapes(backend, shapes, name, source)
-    if source.is_relative == target.is_relative:
-        if points is not None and not source.is_relative:
-            raise ValueError(f"points apply only to 'ltrb'; got {source.name!r} to {target.name!r}")
-        shapes, _, dtype = backend.promote_types(shapes, shapes)
-        operands, shape = [shapes], tuple(shapes.shape)[: -source.element_ndim]
-    else:
-        if points is None:
+    if points is None:
+        if source.is_relative != target.is_relative:
             raise ValueError(
                 f"converting {source.name!r} to {target.name!r} needs points=, "
                 "the (..., 2) points that the distances are measured from"
             )
+        shapes, _, dtype = backend.promote_types(shapes, shapes)
+        operands, shape = [shapes], tuple(shapes.shape)[: -source.element_ndim]
+    else:
         points = validation.validate_fields(
             backend.as_array(points, "points", shapes), "points", 2, "ltrb"
         )
@@ -159,7 +162,7 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
         shape = validation.get_paired_shape(
             shapes, points, f"{name} and points", source.element_ndim, 1
         )
-    program = _get_conversion_program(source.name, target.name)
+    program = _get_conversion_program(source.name, target.name, points is not None)
     if (
         source.generality == target.generality
         and source.dimensions == target.dimensions
@@ -173,12 +176,12 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
 
 
 @cache_trace
-def _get_conversion_program(from_fmt: str, to_fmt: str) -> Program:
+def _get_conversion_program(from_fmt: str, to_fmt: str, has_points: bool) -> Program:
     source, target = get_format(from_fmt), get_format(to_fmt)
 
     def convert_fields(inputs: list[Record], _: Record) -> list[Record]:
         if source is target:
-            return inputs
+            return inputs[:1]
         shape = source.decode_shape(inputs[0])
         if source.dimensions > target.dimensions:
             assert isinstance(shape, Box | YawBox3D)
@@ -192,9 +195,5 @@ def _get_conversion_program(from_fmt: str, to_fmt: str) -> Program:
             shape = shape.find_min_area_box()
         return [target.encode_shape(shape)]
 
-    field_counts = (
-        [source.field_count]
-        if source.is_relative == target.is_relative
-        else [source.field_count, 2]
-    )
+    field_counts = [source.field_count, 2] if has_points else [source.field_count]
     return trace(convert_fields, field_counts, list_inputs=(0,) if source.element_ndim == 2 else ())

@@ -16,7 +16,7 @@ from ioukit._backends.protocol import Query, SearchBounds
 from ioukit._geometry.formats import BoxFormat, Format, FormatName, get_format
 from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.scalar import EPSILON, Scalar, is_finite, total, where
-from ioukit._measure import Measure, validation
+from ioukit._measure import Measure, is_built_in, validation
 from ioukit._measure.search_validation import check_unbatched, validate_per_box
 from ioukit._operators.convert import convert
 from ioukit._operators.nms.detections import (
@@ -187,8 +187,9 @@ def fuse_boxes(
 
     Scores are multiplied by their model's weight, and boxes are visited by descending score. Each
     joins the fused box that it overlaps most, or starts one. A fused box is the score-weighted mean
-    of its members, and its score is their mean score times min(members, models) / sum(weights).
-    Empty, inverted and non-finite boxes are dropped, and so are boxes with NaN scores.
+    of its members, and its score is their mean score times min(members, models) / sum(weights),
+    but at most its best member's own score. Empty, inverted and non-finite boxes are dropped, and
+    so are boxes with NaN scores.
 
     Args:
         boxes: A list with each model's (N, 4) boxes, intervals, rotated boxes or 3-D boxes, in any
@@ -196,7 +197,7 @@ def fuse_boxes(
         scores: A list with each model's (N,) scores. They must not be negative or infinite.
         threshold: The highest value of `measure(fused, box)` at which a box does not join.
         groups: A list with each model's (N,) labels. Only boxes with equal labels are fused.
-        weights: A number for each model. The default is 1.
+        weights: A number for each model. The default is 1. A model with weight 0 is omitted.
         measure: A measure or its name.
         fmt: The format of `boxes`.
 
@@ -220,20 +221,24 @@ def fuse_boxes(
     scores, _, score_dtype = backend.promote_types(scores, scores)
     boxes, scores = np.ascontiguousarray(backend.to_numpy(boxes), float), backend.to_numpy(scores)
     _check_scores(scores, counts)
-    total_weight = float(model_count)
+    weighted_scores, total_weight = scores, float(model_count)
     if weights is not None:
         weights = _validate_weights(weights, model_count)
-        scores, total_weight = scores * np.array(weights).repeat(counts), sum(weights)
+        # The sort omits NaN scores, which removes the boxes of a model with weight 0.
+        weighted_scores = scores * np.array([x or math.nan for x in weights]).repeat(counts)
+        model_count, total_weight = sum(map(bool, weights)), sum(weights)
     labels = None if groups is None else backend.to_numpy(groups)
-    boxes, totals, sizes, indices = host.cluster_boxes(
+    boxes, (totals, sizes, best_scores), indices = host.cluster_boxes(
         _make_fusion_query(options),
         boxes,
+        weighted_scores,
         scores,
-        host.argsort_descending(scores, rows=boxes),
+        host.argsort_descending(weighted_scores, rows=boxes),
         labels,
         host.FieldLayout(*_describe_fields(options.fmt)),
     )
     scores = totals / np.maximum(sizes, model_count) * (model_count / total_weight)
+    scores = np.minimum(scores, best_scores)
     order = (-scores).argsort(kind="stable")
     labels = np.zeros(len(order), np.int64) if labels is None else labels[indices[order]]
     return (
@@ -253,12 +258,18 @@ def _validate_options(
             f"{operation} needs boxes or intervals; got fmt={fmt!r}. For the minimum-area boxes of "
             "polygons, use ik.bounding_box(polygons, 'polygon', 'cxcywh_rad_cw')"
         )
+    if options.threshold > 1 and is_built_in(options.measure):
+        raise ValueError(
+            f"threshold must be at most 1, the maximum of {options.measure.name}; got {threshold!r}"
+        )
     return options
 
 
 def _check_model_count(x: Any, name: str, expected: int | None) -> None:
     if not isinstance(x, list | tuple) and not getattr(x, "ndim", 0):
-        raise TypeError(f"{name} must be a list with one entry a model; got {type(x).__name__}")
+        raise TypeError(
+            f"{name} must be a list with one entry for each model; got {type(x).__name__}"
+        )
     if expected is None and not len(x):
         raise ValueError(f"{name} must have an entry for at least one model; got none")
     if expected is not None and len(x) != expected:
@@ -293,7 +304,10 @@ def _concatenate_per_box(backend: Backend, entries: Any, name: str, model_boxes:
 
 def _concatenate_nonempty(backend: Backend, arrays: list[Any]) -> Any:
     """An empty list is float64, which must not decide the dtype of the result."""
-    return backend.xp.concat([x for x in arrays if len(x)] or arrays)
+    arrays = [x for x in arrays if len(x)] or arrays
+    if len({x.dtype for x in arrays}) > 1:  # torch would round integers to half precision
+        arrays = [backend.promote_types(x, x)[0] if backend.is_float(x) else x for x in arrays]
+    return backend.xp.concat(arrays)
 
 
 def _check_scores(scores: Array, counts: list[int]) -> None:
@@ -311,13 +325,15 @@ def _check_scores(scores: Array, counts: list[int]) -> None:
 
 
 def _validate_weights(weights: Any, model_count: int) -> list[float]:
+    """Return the weights, scaled by a power of 2 so that their sum cannot overflow or underflow."""
     _check_model_count(weights, "weights", model_count)
     values = [
         validate_number(x, f"weights[{i}]", minimum=0, finite=True) for i, x in enumerate(weights)
     ]
     if not any(values):
         raise ValueError(f"weights must not all be 0; got {values}")
-    return values
+    exponent = math.frexp(max(values))[1]
+    return [math.ldexp(x, -exponent) for x in values]
 
 
 def _wrap_result(backend: Backend, x: Array, like: Any, dtype: Any) -> Any:

@@ -23,7 +23,7 @@ _MAX_SCANNED_COST = 10**9
 """Boxes squared, times program steps. It bounds a scan's time when nothing can be pruned."""
 _NO_BOUNDS = np.empty((0, 0))
 _NO_TREE: Tree = np.empty((0, 0, 0), np.float32), np.empty((0, 3), np.int32), np.empty(0, np.int64)
-_TOTAL, _MEMBER_COUNT, _RANK = range(3)
+_TOTAL, _MEMBER_COUNT, _BEST_SCORE, _RANK = range(4)
 
 
 class FieldLayout(NamedTuple):
@@ -40,9 +40,18 @@ class FieldLayout(NamedTuple):
 
 
 def cluster_boxes(
-    query: Query, boxes: Array, scores: Array, order: Array, groups: Any, layout: FieldLayout
-) -> tuple[Array, Array, Array, Array]:
-    """Return each cluster's mean box, total score, member count and first member's index.
+    query: Query,
+    boxes: Array,
+    scores: Array,
+    unweighted_scores: Array,
+    order: Array,
+    groups: Any,
+    layout: FieldLayout,
+) -> tuple[Array, Array, Array]:
+    """Return each cluster's mean box, statistics and first member's index.
+
+    The statistics are three rows: the total of `scores`, the member count, and the maximum of
+    `unweighted_scores`.
 
     `boxes` is contiguous float64, and is overwritten. Those in `order` are visited, unless they are
     empty. The query's bounds must be convex: a weighted mean's lie within the hull of its members'.
@@ -57,9 +66,11 @@ def cluster_boxes(
         slots[tree[2]] = np.arange(count)
         if len(labels):  # labels are independent, and one at a time fits the cache better
             slots = slots.take(np.sort(labels.take(order) << 32 | np.arange(count)) & (2**32 - 1))
-        scores, labels = scores.take(indices), labels[:0]
-    records, first_slots = np.empty((len(boxes), 3)), np.empty(count, np.int64)
-    records[:, _TOTAL], state = scores, np.zeros(2, np.int64)
+        scores, unweighted_scores = scores.take(indices), unweighted_scores.take(indices)
+        labels = labels[:0]
+    records, first_slots = np.empty((len(boxes), 4)), np.empty(count, np.int64)
+    records[:, _TOTAL], records[:, _BEST_SCORE] = scores, unweighted_scores
+    state = np.zeros(2, np.int64)
     arguments = (
         bind_pair_kernel(query.program, query.parameters, boxes, boxes),
         tree,
@@ -80,9 +91,8 @@ def cluster_boxes(
     first_slots = first_slots[: state[1]]
     if indices is not None:  # restore the order of descending score across labels
         first_slots = first_slots[tree[2][first_slots].argsort()]
-    records = records.take(first_slots, 0)
     first_indices = first_slots if indices is None else indices[first_slots]
-    return boxes.take(first_slots, 0), records[:, _TOTAL], records[:, _MEMBER_COUNT], first_indices
+    return boxes.take(first_slots, 0), records.take(first_slots, 0).T[:_RANK], first_indices
 
 
 def _compute_bounds(query: Query, boxes: Array) -> Array:
@@ -201,6 +211,7 @@ def _scan_clusters(nodes: Array, previous: Array, items: Array, entry: int, outp
 def _add_member(boxes: Array, records: Array, target: int, slot: int) -> None:
     records[target, _MEMBER_COUNT] += 1
     records[target, _TOTAL] += records[slot, _TOTAL]
+    records[target, _BEST_SCORE] = max(records[target, _BEST_SCORE], records[slot, _BEST_SCORE])
     fraction = records[slot, _TOTAL] / records[target, _TOTAL] if records[target, _TOTAL] else 0.0
     for k in range(boxes.shape[1]):
         boxes[target, k] += fraction * (boxes[slot, k] - boxes[target, k])
