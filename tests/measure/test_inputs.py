@@ -6,7 +6,6 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ioukit as ik
-from ioukit._backends.cpu import launch
 from tests.support import box_oracle
 from tests.support.box_oracle import make_random_boxes
 
@@ -163,9 +162,8 @@ def test_every_length_near_the_vector_width(dtype):
     ],
     ids=str,
 )
-def test_broadcasting(first, second, parallel, monkeypatch):
-    if parallel:
-        monkeypatch.setattr(launch, "_TASK_WORK", 50)
+def test_broadcasting(first, second, parallel, force_path):
+    force_path(small_tasks=parallel)
     a, b = (
         torch.tensor(make_random_boxes(np.prod(shape, dtype=int), seed).reshape(*shape, 4))
         for seed, shape in enumerate([first, second])

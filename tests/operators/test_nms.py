@@ -19,9 +19,10 @@ import ioukit as ik
 import ioukit.nn
 from ioukit._backends.cpu.search import dispatch as cpu_search
 from ioukit._backends.torch import search as torch_search
+from ioukit._utils import switch
 from tests.support.backends import TorchBackend
 from tests.support.scenes import make_degenerate_scenes, make_scene, make_scores
-from tests.support.searches import closeness, disable_call_plans, on_search_backends
+from tests.support.searches import closeness, on_search_backends
 from tests.support.shape_oracle import RAD, SHAPE_FORMATS
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -38,7 +39,7 @@ def run_nms(backend, function, boxes, score, *arguments, dtype="float64", groups
     groups = None if groups is None else backend.make_array(groups, "int64")
     boxes, score = backend.make_array(boxes, dtype), backend.make_array(score, dtype)
     # CPU tensors cover the call plans, so NumPy covers the general path.
-    with disable_call_plans() if isinstance(boxes, np.ndarray) else nullcontext():
+    with switch.force_path(call_plans=False) if isinstance(boxes, np.ndarray) else nullcontext():
         actual = function(boxes, score, *arguments, groups=groups, **options)
     return (
         [backend.to_numpy(x) for x in actual]
@@ -159,7 +160,7 @@ def test_any_small_scene(rows, threshold, measure):
     expected = run_reference_nms(compute_overlaps(boxes, measure), score, threshold)
     assert_array_equal(ik.nms(boxes, score, threshold, measure=measure), expected)
     for cost in "_TREE_SETUP_COST", "_MIN_BLOCK_COST":  # force the R-tree, and then small blocks
-        with mock.patch.object(cpu_search, cost, 0), disable_call_plans():
+        with mock.patch.object(cpu_search, cost, 0), switch.force_path(call_plans=False):
             assert_array_equal(ik.nms(boxes, score, threshold, measure=measure), expected)
 
 

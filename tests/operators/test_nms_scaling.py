@@ -12,8 +12,8 @@ import ioukit as ik
 from ioukit._backends.cpu.search import dispatch, indexing, kernels
 from ioukit._measure import get_formula, get_parameter_values
 from ioukit._measure.empty_shapes import is_nonpositive_for_empty_shapes
+from ioukit._utils import switch
 from tests.support.scenes import make_scene, make_scores
-from tests.support.searches import disable_call_plans
 from tests.support.shape_oracle import RAD
 
 SEARCHES = {
@@ -40,7 +40,7 @@ def call_counts(monkeypatch):
 
         monkeypatch.setattr(kernels, name, count_call)
     monkeypatch.setattr(dispatch, "_TREE_SETUP_COST", 0)
-    with disable_call_plans():
+    with switch.force_path(call_plans=False):
         yield counts
 
 

@@ -12,12 +12,13 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import ioukit as ik
-from ioukit._backends.torch import cpu_autograd, device_autograd, device_plans, internals
+from ioukit._backends.torch import device_plans
 from ioukit._backends.torch import search as torch_search
 from ioukit._backends.torch.triton import nms
 from ioukit._geometry.formats import FORMATS
 from ioukit._measure import get_formula, get_registered_measures
 from ioukit._measure.programs import get_pair_program
+from ioukit._utils.switch import force_path
 
 COMPILED_KERNELS = {}
 
@@ -122,10 +123,8 @@ if __name__ == "__main__":
         )
     )
     triton.JITFunction.run = compile_without_launching
-    cpu_autograd.can_run = lambda tensors: False
-    device_autograd.can_run = internals.is_eager
-    device_autograd.has_triton = lambda device: True
-    globals()[f"compile_{sys.argv[1]}"]()
+    with force_path(cpu_tensors="triton"):
+        globals()[f"compile_{sys.argv[1]}"]()
     print(
         json.dumps(
             [{"bytes": len(x.asm["cubin"]), "ptx": x.asm["ptx"]} for x in COMPILED_KERNELS.values()]

@@ -8,6 +8,7 @@ from numpy import ndarray
 from ioukit._backends import get_backend
 from ioukit._backends.protocol import Parameters, Plan, PlanKind
 from ioukit._graph.program import Program
+from ioukit._utils.switch import SWITCH
 
 
 class PlanCache:
@@ -32,7 +33,7 @@ class PlanCache:
         if self._get_version and (version := self._get_version()) is not self._version:
             self._plans, self._version = {}, version
         try:
-            return self._plans.get((options, x.dtype, x.ndim, x.device))
+            return self._plans.get((options, x.dtype, x.ndim, x.device, SWITCH.revision))
         except (AttributeError, TypeError):  # not an array, or an unhashable option
             return None
 
@@ -45,7 +46,9 @@ class PlanCache:
         parameters: Parameters,
     ) -> Plan | None:
         """Return the plan for validated operands, creating it if the back end supports them."""
+        if not SWITCH.call_plans:
+            return None
         x, plan = operands[0], self.find(options, operands[0])
         if plan is None and (plan := get_backend(x).make_plan(kind, program, operands, parameters)):
-            self._plans[options, x.dtype, x.ndim, x.device] = plan
+            self._plans[options, x.dtype, x.ndim, x.device, SWITCH.revision] = plan
         return plan

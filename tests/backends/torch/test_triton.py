@@ -112,8 +112,8 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-def test_polygons_are_chunked(monkeypatch):
-    monkeypatch.setattr(chunks, "MAX_ELEMENTS", 5000)
+def test_polygons_are_chunked(force_path):
+    force_path(small_blocks=True)
     a, b = make_star_polygons(11, 6, 0), make_star_polygons(17, 9, 1)
     job = Job(get_pair_program(get_formula(ik.giou).key, "polygon"), (), (11, 17))
     operands = [torch.tensor(x, requires_grad=True) for x in (a[:, None], b)]
@@ -130,8 +130,8 @@ def test_polygons_are_chunked(monkeypatch):
 def test_no_triton_is_not_an_error(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setitem(sys.modules, "triton", None)
-    assert not device_autograd.has_triton.__wrapped__(torch.device("cuda"))
-    assert not device_autograd.has_triton.__wrapped__(torch.device("mps"))
+    assert not device_autograd._probe_triton.__wrapped__(torch.device("cuda"))
+    assert not device_autograd._probe_triton.__wrapped__(torch.device("mps"))
 
 
 @on_triton

@@ -60,10 +60,8 @@ def test_unchecked_division_is_used_only_within_its_range(torch_backend, monkeyp
 
 @on_triton
 @pytest.mark.parametrize("column_count", [260, 259])
-def test_blocks_of_several_rows_in_a_batch(torch_backend, column_count, monkeypatch):
-    from ioukit._backends.torch.triton import launch
-
-    monkeypatch.setattr(launch, "_MIN_BLOCK_COUNT", 6)
+def test_blocks_of_several_rows_in_a_batch(torch_backend, column_count, force_path):
+    force_path(small_blocks=True)
     a, b = (make_random_boxes((2, n), n).astype("f4") for n in (5, column_count))
     a[1, 4] = 0
     assert_same_bits(torch_backend.run(ik.iou.pairwise, a, b, "float32"), ik.iou.pairwise(a, b))

@@ -32,9 +32,8 @@ def move_to(device, *arrays):
 
 @on_triton
 @pytest.mark.parametrize("is_planned", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_nms_over_several_rounds(torch_backend, is_planned, monkeypatch):
-    monkeypatch.setattr("ioukit._backends.torch.triton.nms.ROUND_SIZE", 64)
-    monkeypatch.setattr("ioukit._backends.torch.triton.nms._MAX_SLICE_COUNT", 3)
+def test_nms_over_several_rounds(torch_backend, is_planned, force_path):
+    force_path(small_blocks=True, call_plans=is_planned)
     boxes, scores, groups = make_detections(150, 25)
     tensors = move_to(torch_backend.device, boxes, scores, groups)
     if is_planned:
@@ -42,7 +41,6 @@ def test_nms_over_several_rounds(torch_backend, is_planned, monkeypatch):
         plan = device_plans.make_plan("nms", program, tensors, ())
         actual = plan((0.15, 0.03, 999), *tensors)
     else:
-        monkeypatch.setattr(device_plans, "MAX_NMS_COUNT", 0)
         actual = ik.nms(*tensors[:2], 0.15, groups=tensors[2], min_score=0.03)
     expected = ik.nms(boxes, scores, 0.15, groups=groups, min_score=0.03)
     assert_array_equal(torch_backend.to_numpy(actual), expected)
@@ -50,8 +48,8 @@ def test_nms_over_several_rounds(torch_backend, is_planned, monkeypatch):
 
 @on_triton
 @pytest.mark.parametrize("max_keep", [pytest.param(None, marks=pytest.mark.slow), 3])
-def test_soft_nms_over_several_launches(torch_backend, max_keep, monkeypatch):
-    monkeypatch.setattr("ioukit._backends.torch.triton.soft_nms.MAX_LAUNCH_WORK", 600_000)
+def test_soft_nms_over_several_launches(torch_backend, max_keep, force_path):
+    force_path(small_blocks=True)
     boxes, scores, groups = make_detections(16, 15)
     tensors = move_to(torch_backend.device, boxes, scores, groups)
     options = {"decay": "linear", "min_score": 0.1, "max_keep": max_keep}

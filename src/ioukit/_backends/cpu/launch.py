@@ -13,6 +13,7 @@ from ioukit._backends.cpu.layout import get_loop_lengths, make_kernel_views, sli
 from ioukit._backends.cpu.runtime import Kernel, get_kernel, get_runtime
 from ioukit._graph.operations import INNER_REDUCTIONS, Op
 from ioukit._graph.program import Program, cache_per_program
+from ioukit._utils.switch import SWITCH
 from ioukit._utils.typing import Array
 
 type Parameters = tuple[float, ...]
@@ -156,7 +157,8 @@ def _run_kernel(
         get_kernel(program, spec),
         element_count * repeats * _get_element_work(program, spec),
     )
-    if work <= 2 * _TASK_WORK:
+    task_work, max_call_work = (50, 200_000) if SWITCH.small_tasks else (_TASK_WORK, _MAX_CALL_WORK)
+    if work <= 2 * task_work:
         if program.list_inputs:
             views += (_allocate_scratch(program, views)[0],)
         kernel.call(get_runtime().pack_frame(views, parameters))
@@ -164,10 +166,10 @@ def _run_kernel(
     lengths = get_loop_lengths(views)
     # Sums need the least private memory along the longest axis. Otherwise prefer outer axes,
     # which give each task its own pages.
-    task_count = min(2 ** int(work / _TASK_WORK).bit_length() // 2, _MAX_TASKS)
+    task_count = min(2 ** int(work / task_work).bit_length() // 2, _MAX_TASKS)
     min_length = max(lengths) if any(spec.summed) else min(task_count, max(lengths))
     axis = next(axis for axis, length in enumerate(lengths) if length >= min_length)
-    if work <= _MAX_CALL_WORK or lengths[axis] == 1:
+    if work <= max_call_work or lengths[axis] == 1:
         _run_tasks(program, kernel, views, parameters, spec.summed, axis, task_count, runner)
         return
     for start, stop in (0, lengths[axis] // 2), (lengths[axis] // 2, lengths[axis]):

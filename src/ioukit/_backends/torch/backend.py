@@ -9,7 +9,15 @@ from torch import Tensor
 
 from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.protocol import OnnxExporter, Parameters, Plan, PlanKind, Searcher
-from ioukit._backends.torch import batch, cpu_autograd, device_plans, execution, onnx, search
+from ioukit._backends.torch import (
+    batch,
+    cpu_autograd,
+    device_autograd,
+    device_plans,
+    execution,
+    onnx,
+    search,
+)
 from ioukit._backends.torch.internals import is_eager, view_as_numpy
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
@@ -104,7 +112,7 @@ def is_traced(arrays: Sequence[Tensor]) -> bool:
 def make_plan(
     kind: PlanKind, program: Program, operands: Sequence[Tensor], parameters: Parameters
 ) -> Plan | None:
-    planner = device_plans if operands[0].is_cuda else cpu_autograd
+    planner = device_plans if device_autograd.can_run(operands) else cpu_autograd
     plan: Plan | None = planner.make_plan(kind, program, operands, parameters)
     return plan
 

@@ -13,6 +13,7 @@ from ioukit._graph import scalar
 from ioukit._graph.operations import Op
 from ioukit._graph.passes import EXPANSIONS
 from ioukit._graph.program import Program, cache_per_program
+from ioukit._utils.switch import choose_size
 
 MAX_ELEMENTS = 2**22
 """The limit for one intermediate tensor. A few dozen are live at once."""
@@ -27,7 +28,8 @@ def run_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]) -
     if 0 in job.shape:
         return results
     lengths = [operands[i].shape[-2] for i in program.list_inputs]
-    max_chunk_size = MAX_ELEMENTS // (max(lengths) * sum(lengths) if lengths else 1)
+    max_elements = choose_size(MAX_ELEMENTS, small=5000)
+    max_chunk_size = max_elements // (max(lengths) * sum(lengths) if lengths else 1)
 
     def accumulate_chunk(arrays: list[Tensor], shape: tuple[int, ...]) -> None:
         if prod(shape) > max(max_chunk_size, 1):

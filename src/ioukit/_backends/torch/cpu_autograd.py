@@ -16,11 +16,12 @@ from ioukit._backends.torch.internals import get_raw_apply, is_eager, to_dlpack,
 from ioukit._backends.torch.openmp import run_on_torch_threads
 from ioukit._graph.autodiff import get_backward_program
 from ioukit._graph.program import Program
+from ioukit._utils.switch import SWITCH
 from ioukit._utils.typing import Array
 
 
 def can_run(tensors: Sequence[Tensor]) -> bool:
-    return tensors[0].is_cpu and is_eager(tensors)
+    return tensors[0].is_cpu and is_eager(tensors) and SWITCH.cpu_tensors == "kernels"
 
 
 def needs_gradient(operands: Sequence[Tensor]) -> bool:

@@ -15,16 +15,23 @@ from ioukit._backends.torch.unroll import unroll_operands
 from ioukit._graph.autodiff import get_backward_program
 from ioukit._graph.program import Program, Record, cache_per_program, trace
 from ioukit._graph.scalar import ONE, ratio
+from ioukit._utils.switch import SWITCH
 
 Runner = Callable[[Job, Sequence[Tensor], tuple[Output, ...]], list[Tensor]]
 
 
 def can_run(tensors: Sequence[Tensor]) -> bool:
-    return not (tensors[0].is_cpu or tensors[0].is_meta) and is_eager(tensors)
+    if tensors[0].is_cpu:
+        return SWITCH.cpu_tensors in ("chunks", "triton") and is_eager(tensors)
+    return not tensors[0].is_meta and is_eager(tensors)
+
+
+def has_triton(device: torch.device) -> bool:
+    return SWITCH.cpu_tensors == "triton" or _probe_triton(device)
 
 
 @cache
-def has_triton(device: torch.device) -> bool:
+def _probe_triton(device: torch.device) -> bool:
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):
         return False
     try:

@@ -10,6 +10,7 @@ from ioukit._graph import scalar
 from ioukit._graph.operations import INNER_REDUCTIONS, REDUCTIONS, Op
 from ioukit._graph.program import Program, Record, cache_per_program, trace
 from ioukit._graph.scalar import Scalar
+from ioukit._utils.switch import SWITCH
 
 MAX_LIST_LENGTH = 4
 MAX_STEP_COUNT = 10_000
@@ -34,7 +35,7 @@ def unroll_operands(
     if max(lengths) > MAX_LIST_LENGTH:
         return None
     unrolled = unroll_lists(program, lengths)
-    if len(unrolled.steps) > MAX_STEP_COUNT:
+    if len(unrolled.steps) > (3200 if SWITCH.large_tiles else MAX_STEP_COUNT):
         return None
     return unrolled, [
         x.flatten(-2) if i in program.list_inputs else x for i, x in enumerate(operands)

@@ -13,6 +13,7 @@ from ioukit._backends.torch.job import Job, Output
 from ioukit._backends.torch.triton import loop, matrix
 from ioukit._backends.torch.triton.source import Kernel, KernelBuilder, launch_kernel
 from ioukit._graph.program import Program
+from ioukit._utils.switch import SWITCH, choose_size
 
 Ints = tuple[int, ...]
 
@@ -55,7 +56,9 @@ def plan_job(
     outputs: tuple[Output, ...],
 ) -> Launch:
     """Resolve a launch for operands with these shapes and strides."""
-    return _plan_launch(job.program, dtype, job.shape, job.is_matrix, layouts, outputs)
+    return _plan_launch(
+        job.program, dtype, job.shape, job.is_matrix, layouts, outputs, SWITCH.revision
+    )
 
 
 def run_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]) -> list[Tensor]:
@@ -87,12 +90,16 @@ def _build_scale_kernel() -> Kernel:
 
 def choose_matrix_tile(program: Program) -> loop.Tile:
     """One warp takes one row at a time, with each thread's columns in registers."""
+    if SWITCH.large_tiles:
+        return choose_tile(program, False, False)
     step_count = len(program.steps)
     return loop.Tile(1, 256 if step_count < _MAX_MATRIX_STEPS else 32, 1)
 
 
 def choose_tile(program: Program, is_flat: bool, has_sums: bool) -> loop.Tile:
     """Longer programs take fewer elements per thread, to stay within its registers."""
+    if SWITCH.large_tiles:
+        return loop.Tile(1, 1024, 4) if is_flat else loop.Tile(128, 128, 4)
     step_count = len(program.steps)
     if is_flat:
         return loop.Tile(1, 512 if step_count < 400 else 128, 4)
@@ -110,6 +117,7 @@ def _plan_launch(
     is_matrix: bool,
     layouts: tuple[tuple[Ints, Ints], ...],
     outputs: tuple[Output, ...],
+    switch_revision: int,
 ) -> Launch:
     job = Job(program, (), shape)
     inputs = [
@@ -180,10 +188,11 @@ def _plan_matrix(
     tile, batch_size = choose_matrix_tile(program), prod(shape[:-2])
     strip_count = batch_size * -(-column_count // tile.column_count)
     tile_count = strip_count * -(-row_count // tile.row_count)
-    tiles_per_block = max(1, min(tile_count // _MIN_BLOCK_COUNT, matrix.MAX_TILES_PER_BLOCK))
+    min_block_count = choose_size(_MIN_BLOCK_COUNT, small=6)
+    tiles_per_block = max(1, min(tile_count // min_block_count, matrix.MAX_TILES_PER_BLOCK))
     block_rows = tiles_per_block * tile.row_count
     # A small matrix gains nothing from vector stores, so it does not compile a second kernel.
-    is_aligned = column_count % matrix.VECTOR_SIZE == 0 and tile_count >= 2 * _MIN_BLOCK_COUNT
+    is_aligned = column_count % matrix.VECTOR_SIZE == 0 and tile_count >= 2 * min_block_count
     integers = [row_count, column_count, block_rows]
     for x, axis in (a, -3), (b, -2):
         integers += [_get_stride(x, slice(0, -3)), x.strides[axis], x.strides[-1]]

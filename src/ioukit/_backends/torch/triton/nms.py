@@ -19,6 +19,7 @@ from ioukit._backends.torch.triton import launch
 from ioukit._backends.torch.triton.loop import Tile
 from ioukit._backends.torch.triton.source import Kernel, KernelBuilder, launch_kernel
 from ioukit._graph.program import Program, cache_per_program
+from ioukit._utils.switch import choose_size
 
 ROUND_SIZE = 1024
 _WORD_BITS = 32
@@ -40,7 +41,8 @@ def suppress_greedily(
 
     With `sorted_scores`, `order` may include non-finite shapes and scores below `min_score`.
     """
-    count, has_groups, round_size = order.shape[0], groups is not None, ROUND_SIZE
+    count, has_groups = order.shape[0], groups is not None
+    round_size = choose_size(ROUND_SIZE, small=64)
     kept = order.new_empty(count + 1)  # the last element is the number kept
     workspace = order.new_empty((round_size // _WORD_BITS + 2) * round_size, dtype=torch.int32)
     labels = order if groups is None else groups
@@ -58,7 +60,9 @@ def suppress_greedily(
         if start:
             tile = launch.choose_matrix_tile(program)
             kernel = _build_kept_kernel(program, shapes.dtype, has_groups, tile, round_size)
-            slice_count = min(-(-start // (2 * tile.row_count)), _MAX_SLICE_COUNT)
+            slice_count = min(
+                -(-start // (2 * tile.row_count)), choose_size(_MAX_SLICE_COUNT, small=3)
+            )
             block_count = slice_count * -(-size // tile.column_count)
             launch_kernel(kernel, block_count, tile.warp_count, *common, start, size, *comparison)
         launch_kernel(resolve, 1, 16, *common, start, size, scores, min_score)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ioukit._backends.torch.triton.source import Kernel, KernelBuilder, launch_kernel
 from ioukit._graph.program import Program, cache_per_program
+from ioukit._utils.switch import choose_size
 
 MAX_LAUNCH_WORK = 2**34
 """Pairs times program steps for one block. Python handles an interrupt between launches."""
@@ -36,7 +37,8 @@ def decay_scores(
     results, maxima = torch.full_like(scores, -math.inf), scores.new_empty(len(offsets) - 1)
     block_size = 1024 if len(program.steps) < 400 else 256
     kernel = _build_kernel(program, shapes.dtype, block_size)
-    step_limit = MAX_LAUNCH_WORK // (max(count, 4 * block_size) * len(program.steps)) + 1
+    max_work = choose_size(MAX_LAUNCH_WORK, small=600_000)
+    step_limit = max_work // (max(count, 4 * block_size) * len(program.steps)) + 1
     for start in range(0, min(max_count, count), step_limit):
         if start and not (maxima >= min_score).any():
             break
