@@ -14,14 +14,16 @@ from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.scalar import where
 from ioukit._measure import Measure, Mode, Reduction, get_formula, get_measure, get_parameter_values
 from ioukit._measure.calls import compute_reduced_loss, prepare_loss_operands
+from ioukit._measure.core import check_loss
 from ioukit._measure.programs import get_pair_program
 from ioukit._measure.validation import check_reduction
-from ioukit._utils.validation import validate_number
+from ioukit._utils.validation import check_no_gradient, validate_flag, validate_number
 from ioukit.measures import _wise, iou
 
 __all__ = ["IoULoss", "WiseIoULoss"]
 
 _STATE_VERSION = 1
+_DEFAULT_ALPHA, _DEFAULT_DELTA = 1.9, 3.0
 
 
 class _LossModule(torch.nn.Module):
@@ -77,11 +79,10 @@ class IoULoss(_LossModule):
     ) -> None:
         super().__init__()
         self.measure = get_measure(measure)
-        get_formula(self.measure).check_mode(mode)
+        check_loss(self.measure, get_format(fmt, allow_masks=True), mode)
         check_reduction(reduction)
-        get_format(fmt, allow_masks=True)
         self.fmt = fmt
-        # Fail now if the measure does not support `fmt`, or lacks a required parameter.
+        # Validate the format and the parameters at construction, so that errors precede training.
         get_pair_program(get_formula(self.measure).key, self.fmt)
         get_parameter_values(self.measure)
         self.mode = mode
@@ -168,23 +169,36 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
         fmt: FormatName = "xyxy",
         reduction: Reduction = "mean",
         momentum: float = 0.01,
-        alpha: float = 1.9,
-        delta: float = 3.0,
+        alpha: float = _DEFAULT_ALPHA,
+        delta: float = _DEFAULT_DELTA,
         sync: bool = True,
     ) -> None:
         super().__init__()
         if version not in list(_wise.VERSIONS):
             raise ValueError(f"version must be 1, 2 or 3; got {version!r}")
         check_reduction(reduction)
-        parameters = _wise.VERSIONS[3].using(alpha=alpha, delta=delta).parameters
         self.version = int(version)
         get_format(fmt)
         self.fmt = fmt
         self.reduction = reduction
-        self.momentum = validate_number(momentum, "momentum", minimum=0, maximum=1)
-        self.alpha, self.delta = parameters["alpha"], parameters["delta"]
-        self.sync = sync
+        self.momentum, self.alpha, self.delta, self.sync = momentum, alpha, delta, sync
+        if version != 3 and (self.alpha, self.delta) != (_DEFAULT_ALPHA, _DEFAULT_DELTA):
+            raise ValueError(
+                f"alpha and delta apply only to version 3; got version={version}, "
+                f"alpha={alpha!r} and delta={delta!r}"
+            )
         self.register_buffer("running_mean", torch.ones((), dtype=torch.float32))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Validate options, which a schedule may also assign during training."""
+        if name in ("alpha", "delta"):
+            value = _wise.VERSIONS[3].using(**{name: value}).parameters[name]
+        elif name == "momentum":
+            check_no_gradient(value, name)
+            value = validate_number(value, name, minimum=0, maximum=1)
+        elif name == "sync":
+            value = validate_flag(value, name)
+        super().__setattr__(name, value)
 
     def forward(
         self,

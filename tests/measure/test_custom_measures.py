@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import ioukit as ik
@@ -152,6 +153,11 @@ ERRORS = [
     (lambda: ik.measure(undecorated, low=1), ValueError, "low must be finite and below 1"),
     (lambda: ik.measure(undecorated, limits="w > 0"), ValueError, "limits must compare"),
     (lambda: ik.measure(lambda a, b, kind="x": 0), TypeError, "kind must be a number"),
+    (lambda: ik.gwd.using(use_sqrt=0.5), ValueError, "use_sqrt must be True or False; got 0.5"),
+    (lambda: ik.measure(undecorated, loss_only="no"), TypeError, "loss_only must be True or"),
+    (lambda: ik.nn.WiseIoULoss(sync="false"), TypeError, "sync must be True or False"),
+    (lambda: ik.nn.WiseIoULoss(2, alpha=1.7), ValueError, "apply only to version 3"),
+    (lambda: setattr(ik.nn.WiseIoULoss(), "momentum", 2), ValueError, "must be at most 1"),
 ]
 
 
@@ -168,6 +174,62 @@ def test_error(call, error_type, message):
 )
 def test_tuple_parameter_accepts_any_container(size):
     assert ik.mpdiou.using(image_size=size).parameters == {"image_size": (4.0, 3.0)}
+
+
+@pytest.mark.parametrize(
+    "set_parameter",
+    [
+        lambda x: ik.nwd.using(constant=x),
+        lambda x: ik.mpdiou.using(image_size=(x, 3)),
+        lambda x: ik.mpdiou.using(image_size=x.expand(2)),
+        lambda x: ik.alpha(ik.iou, power=x),
+        lambda x: ik.inner(ik.iou).using(ratio=x),
+        lambda x: ik.focaler(ik.iou, upper=x),
+        lambda x: ik.measure(lambda a, b, k=x: k),
+        lambda x: ik.nn.WiseIoULoss(delta=x),
+        lambda x: ik.nn.WiseIoULoss(momentum=x),
+        lambda x: setattr(ik.nn.WiseIoULoss(), "delta", x),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
+def test_a_parameter_that_requires_a_gradient_is_refused(set_parameter):
+    value = torch.tensor(0.5)
+    set_parameter(value)
+    with pytest.raises(ValueError, match="requires a gradient"):
+        set_parameter(torch.nn.Parameter(value))
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="requires a gradient"):
+        set_parameter(forward_ad.make_dual(value, value))
+
+
+def test_an_empty_tuple_parameter_takes_no_value():
+    assert ik.measure(lambda a, b, extra=(), k=3: k * ik.ios(a, b))(A, B) == 3
+
+
+@pytest.mark.parametrize(
+    ("formula", "scores"),
+    [
+        (lambda a, b: 1 - ik.iou(a, b), "equal shapes 0 and disjoint shapes 1"),
+        (lambda a, b: ik.iou(a, b) * (1 - ik.iou(a, b)), "equal shapes 0 and shifted shapes 0.238"),
+    ],
+)
+def test_a_loss_written_as_a_measure_is_refused_as_a_loss(formula, scores):
+    measure, masks = ik.measure(formula), np.ones((1, 2, 2), bool)
+    for call in (
+        lambda: measure.loss(PRED, TARGET),
+        lambda: measure.loss(masks, masks, fmt="mask"),
+        lambda: measure.gradient([0, 0, 2, 2, 0], [0, 0, 2, 2, 9], fmt="cxcywh_deg_cw"),
+        lambda: ik.nn.IoULoss(measure),
+    ):
+        with pytest.raises(ValueError, match=f"{scores}.*1 minus the measure.*repulsion"):
+            call()
+    assert measure(A, A) == measure.pairwise([A], [A]) == 0
+
+
+def test_the_direction_of_a_loss_depends_on_its_parameters():
+    measure = ik.measure(undecorated)
+    assert measure.loss(A, A) == -1
+    with pytest.raises(ValueError, match="away from their targets"):
+        measure.using(weight=-1).loss(A, A)
 
 
 type Pair = tuple[float, float]

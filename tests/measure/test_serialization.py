@@ -52,7 +52,7 @@ def test_description_round_trip(measure):
 
 def test_description_format():
     assert json.loads(serialize_measure(ik.inner(ik.diou.using(beta=0.6), ratio=1.2))) == {
-        "version": 1,
+        "version": 2,
         "name": "diou",
         "parameters": {"beta": 0.6},
         "modifiers": [{"name": "inner", "parameters": {"ratio": 1.2}}],
@@ -81,7 +81,7 @@ def test_description_selects_the_exact_definition_and_otherwise_the_name():
     [
         ({"name": "undefined", "id": "0"}, "'undefined' is not defined in this process"),
         ({"name": "giou", "id": "0"}, "that name is built in"),
-        ({"name": "giou", "version": 2}, "must have version 1; got 2"),
+        ({"name": "giou", "version": 3}, "must have version 1 or 2; got 3"),
         ({"name": "giou", "modifiers": [{"name": "outer"}]}, "a modifier must be one of"),
     ],
 )
@@ -132,3 +132,9 @@ def test_cloudpickle_sends_a_script_measure_by_value():
     sender = subprocess.run([sys.executable, "-c", SENDER], stdout=subprocess.PIPE, check=True)
     actual = [measure(A, B) for measure in pickle.loads(sender.stdout)]
     assert actual == pytest.approx([0.25, 0.5, 0.75])
+
+
+def test_a_version_1_description_of_kld_has_no_value_for_use_sqrt():
+    text = '{"version": 1, "name": "kld", "modifiers": [{"name": "inner"}]}'
+    expected = "inner(kld.using(tau=2.0, factor=1.0, reverse=1.0), ratio=0.7)"
+    assert repr(deserialize_measure(text, [2, 1, 1, 0.7])) == expected

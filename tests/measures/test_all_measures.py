@@ -39,6 +39,7 @@ each_surrogate = pytest.mark.parametrize(
                 ik.probiou.using(floor=0.01),
                 ik.gwd.using(use_sqrt=True),
                 ik.kld.using(reverse=True, factor=1),
+                ik.kld.using(use_sqrt=True),
             ]
         ),
     ],

@@ -22,6 +22,7 @@ SHAPES = {
     "interval": "interval",
     "3-D box": "xyzxyz",
     "3-D box with yaw": "cxcyczwhd_yaw",
+    "mask": "mask",
 }
 
 INTRODUCTION = """\
@@ -90,14 +91,17 @@ def _format_shapes(measure):
         return True
 
     names = [name for name, fmt in SHAPES.items() if is_supported(fmt)]
-    return "all" if len(names) == len(SHAPES) else ", ".join(names)
+    if len(names) >= len(SHAPES) - 1:
+        return " but ".join(["all", *[f"{name}s" for name in SHAPES if name not in names]])
+    return ", ".join(names)
 
 
 def _format_parameters(signature):
     def format_parameter(name, default):
         if default is None:
             return f"`{name}={signature.hints[name]}`, required"
-        return f"`{name}={default:g}`{'‡' * (name in signature.inline)}"
+        text = str(bool(default)) if name in signature.flags else f"{default:g}"
+        return f"`{name}={text}`{'‡' * (name in signature.inline)}"
 
     return ", ".join(format_parameter(*item) for item in signature.defaults.items())
 

@@ -113,12 +113,12 @@ def mgiou(p, detached):
     return np.mean(p.overlap / union - (p.enclosing_sides - union) / p.enclosing_sides)
 
 
-def kld(p, detached, tau, factor, reverse):
+def kld(p, detached, tau, factor, reverse, use_sqrt):
     s, t = p.covariances[::-1] if reverse else p.covariances
     inverse = np.linalg.inv(t)
     twice = p.offset @ inverse @ p.offset + np.trace(inverse @ s) - 2
     divergence = (twice + math.log(np.linalg.det(t) / np.linalg.det(s))) / 2
-    return 1 / (tau + math.log1p(factor * divergence))
+    return 1 / (tau + (math.sqrt if use_sqrt else math.log1p)(factor * divergence))
 
 
 def probiou(p, detached, floor):
@@ -186,6 +186,7 @@ MEASURES = [
     ik.probiou.using(floor=0.01),
     ik.gwd.using(use_sqrt=True),
     ik.kld.using(reverse=True, factor=1),
+    ik.kld.using(use_sqrt=True),
     ik.alpha(ik.giou),
     ik.alpha(ik.ciou, power=0.7),
     ik.inner(ik.ciou, ratio=1.3),

@@ -10,7 +10,7 @@ from ioukit._backends import get_backend
 from ioukit._backends.numpy import write_pairwise
 from ioukit._backends.pairwise import compute_pairwise
 from ioukit._geometry import Shape
-from ioukit._geometry.formats import AnyFormatName, FormatName, get_format
+from ioukit._geometry.formats import AnyFormatName, Format, FormatName, get_format
 from ioukit._graph.scalar import Scalar
 from ioukit._measure import masks, matching, validation
 from ioukit._measure.calls import (
@@ -26,6 +26,7 @@ from ioukit._measure.definition import (
     find_global,
     get_length_names,
 )
+from ioukit._measure.direction import check_direction
 from ioukit._measure.parameters import Values, format_parameters
 from ioukit._measure.plans import PlanCache
 from ioukit._measure.programs import Formula, get_gradient_program, get_pair_program
@@ -366,7 +367,7 @@ class Measure:
             if result is not None:
                 return result
         box_format, formula = get_format(fmt, allow_masks=True), self._formula
-        formula.check_mode(mode)
+        check_loss(self, box_format, mode)
         validation.check_reduction(reduction, normalizer)
         if box_format.is_mask:
             arguments = pred, target, box_format, mode, weight, reduction, normalizer
@@ -417,7 +418,7 @@ class Measure:
             if (result := plan(backend.detach(pred), target)) is not None:
                 return result
         box_format = get_format(fmt)
-        self._formula.check_mode(mode)
+        check_loss(self, box_format, mode)
         detached = backend.detach(backend.as_array(pred, "pred"))
         backend, pred, target, dtype = prepare_pair(detached, target, "pred", "target", box_format)
         shape = validation.get_loss_shape(pred, target, box_format.element_ndim)
@@ -535,6 +536,14 @@ def get_formula(measure: Measure) -> Formula:
 def get_parameter_values(measure: Measure) -> tuple[float, ...]:
     """Return the parameters as kernels take them. Raises if a required one is unset."""
     return measure._parameters
+
+
+def check_loss(measure: Measure, fmt: Format, mode: str) -> None:
+    """Raise unless minimizing the measure's loss in this mode moves shapes toward their targets."""
+    formula = measure._formula
+    formula.check_mode(mode)
+    if not is_built_in(measure):
+        check_direction(formula, measure._parameters, fmt.dimensions)
 
 
 def get_plan_cache(measure: Measure) -> PlanCache:

@@ -16,7 +16,7 @@ from ioukit._measure.guards import add_guard, get_guarded_formula
 from ioukit._measure.parameters import Signature, get_signature
 from ioukit._measure.programs import Formula
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.validation import validate_number
+from ioukit._utils.validation import validate_flag, validate_number
 
 # `help` shows only an instance's own docstring, so each measure's docstring ends with this one.
 _METHODS_DOCSTRING = """\
@@ -136,5 +136,7 @@ def _check_declarations(declarations: Declarations) -> None:
             bound = validate_number(value, name, finite=name != "low")
             if name == "low" and not -math.inf < bound < 1:
                 raise ValueError(f"low must be finite and below 1; got {value!r}")
+        if Declarations.__annotations__[name] is bool:
+            validate_flag(value, name)
         if name == "limits" and not isinstance(value, str):
             raise TypeError(f"limits must be a string, such as 'x > 0, y > 0'; got {value!r}")

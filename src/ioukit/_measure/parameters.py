@@ -10,7 +10,7 @@ from typing import Annotated, Any, ForwardRef, TypeAliasType, get_args, get_orig
 
 from ioukit._graph.scalar import Scalar
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.validation import validate_number
+from ioukit._utils.validation import check_no_gradient, validate_flag, validate_number
 
 type Values = dict[str, Any]
 """For each name a float, a tuple of floats, or None where a required parameter is unset."""
@@ -27,6 +27,7 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def _validate_parameter(name: str, value: Any) -> Any:
+    check_no_gradient(value, name)
     # A Scalar is a traced parameter that one formula passes to another.
     return value if isinstance(value, Scalar) else validate_number(value, name)
 
@@ -69,6 +70,8 @@ class Signature:
         self.defaults: Values = {}
         self.hints: dict[str, str] = {}
         """For each required parameter, the placeholder that error messages show as its value."""
+        self.flags: list[str] = []
+        """The parameters whose default is a bool."""
         self._lengths: dict[str, int | None] = {}
         for parameter in list(get_signature(function).parameters.values())[skip_count:]:
             name, default = parameter.name, parameter.default
@@ -83,7 +86,11 @@ class Signature:
             else:
                 self._lengths[name] = len(default) if isinstance(default, tuple | list) else None
                 self.defaults[name] = self._convert_value(name, default)
-        self.flat_names = tuple(name for name, n in self._lengths.items() for _ in range(n or 1))
+            if isinstance(default, bool):
+                self.flags.append(name)
+        self.flat_names = tuple(
+            name for name, n in self._lengths.items() for _ in range(1 if n is None else n)
+        )
         """The parameter name of each number in the flat form."""
         self.limits = [text.strip() for text in limits.split(",") if text.strip()]
         self._chains = list(map(self._parse_limit, self.limits))
@@ -147,7 +154,10 @@ class Signature:
     def _convert_value(self, name: str, value: Any) -> Any:
         length = self._lengths[name]
         if length is None:
-            return _validate_parameter(name, value)
+            number = _validate_parameter(name, value)
+            is_flag = name in self.flags and not isinstance(number, Scalar)
+            return float(validate_flag(number, name)) if is_flag else number
+        check_no_gradient(value, name)
         items = value if isinstance(value, (tuple, list)) else getattr(value, "tolist", str)()
         if not isinstance(items, (tuple, list)) or len(items) != length:
             form = f", {self.hints[name]}" if name in self.hints else ""

@@ -1,6 +1,6 @@
 """A description of a measure that another process can load, as exported programs store it.
 
-    {"version": 1, "name": "diou", "parameters": {"beta": 0.6},
+    {"version": 2, "name": "diou", "parameters": {"beta": 0.6},
      "modifiers": [{"name": "inner", "parameters": {"ratio": 1.2}}]}
 
 A user's measure also has an "id". It selects the exact definition in the process that wrote the
@@ -18,7 +18,9 @@ from ioukit._measure.parameters import Signature, Values
 from ioukit._measure.programs import mark_constant
 from ioukit._utils.names import make_choice_error
 
-_VERSION = 1
+_VERSION = 2
+_VERSION_1_VALUE_COUNTS = {"kld": 3}
+"""The built-in measures that have gained trailing parameters since, and their former counts."""
 
 type _Items = tuple[tuple[str, str | tuple[str, ...]], ...]
 """Parameter names and values in hexadecimal notation."""
@@ -51,11 +53,16 @@ def deserialize_measure(text: str, parameter_values: Sequence[float] | None = No
     import json  # not at start-up
 
     description: dict[str, Any] = json.loads(text) if text.startswith("{") else {"name": text}
-    if (version := description.get("version", _VERSION)) != _VERSION:
+    if (version := description.get("version", 1)) not in (1, _VERSION):
         raise ValueError(
-            f"a measure's description must have version {_VERSION}; got {version!r}. Upgrade ioukit"
+            f"a measure's description must have version 1 or {_VERSION}; got {version!r}. "
+            "Upgrade ioukit"
         )
     measure = _find_measure(description["name"], description.get("id"))
+    count = _VERSION_1_VALUE_COUNTS.get(measure.name) if version == 1 else None
+    if count and parameter_values is not None and is_built_in(measure):
+        added_defaults = measure._parameters[count:]
+        parameter_values = [*parameter_values[:count], *added_defaults, *parameter_values[count:]]
     remaining = None if parameter_values is None else iter(parameter_values)
     if values := _read_values(description, measure._definition.signature, remaining):
         measure = measure.using(**values)

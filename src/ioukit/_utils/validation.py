@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from typing import Any
 
 
@@ -51,6 +52,27 @@ def validate_integer(
             raise TypeError(f"{name} must be an integer; got {value!r}")
     _check_range(value, name, minimum, maximum)
     return int(value)
+
+
+def validate_flag(value: Any, name: str) -> bool:
+    """Return True, False, 1 or 0 as a bool. Other values, such as "false", are errors."""
+    value = _unwrap_scalar(value)
+    if not isinstance(value, numbers.Real) or value not in (0, 1):
+        error_type = ValueError if isinstance(value, numbers.Real) else TypeError
+        raise error_type(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def check_no_gradient(value: Any, name: str) -> None:
+    """Raise for a tensor that is differentiated, in reverse or forward mode."""
+    if not hasattr(value, "requires_grad"):
+        return
+    forward_ad = sys.modules["torch"].autograd.forward_ad
+    if value.requires_grad or forward_ad.unpack_dual(value).tangent is not None:
+        raise ValueError(
+            f"{name} requires a gradient, but it is read once as a constant, so it cannot be "
+            "learned. To use its current value, pass it detached, again after each update"
+        )
 
 
 def _unwrap_scalar(value: Any) -> Any:

@@ -109,7 +109,7 @@ def gcd(a: Shape, b: Shape) -> Scalar:
     return where(is_empty, 0, exp(-sqrt(0.5 * distance)))
 
 
-@measure(low=0, limits="tau >= 1, 0 <= use_sqrt <= 1", inline=["use_sqrt"])
+@measure(low=0, limits="tau >= 1", inline=["use_sqrt"])
 def gwd(a: Shape, b: Shape, *, tau: Value = 1.0, use_sqrt: Value = False) -> Scalar:
     """A surrogate for rotated IoU, from the Gaussian Wasserstein distance.
 
@@ -134,13 +134,18 @@ def gwd(a: Shape, b: Shape, *, tau: Value = 1.0, use_sqrt: Value = False) -> Sca
     >>> ik.gwd([0, 0, 4, 2, 0], [0, 0, 4, 2, 90], fmt="cxcywh_deg_cw").round(4)
     np.float64(0.4765)
     """
-    distance = _compute_wasserstein_squared(a, b)
-    return ratio(1, tau + where(as_number(use_sqrt) > 0, sqrt(distance), log1p(distance)))
+    return _convert_to_similarity(_compute_wasserstein_squared(a, b), tau, use_sqrt)
 
 
-@measure(low=0, limits="tau >= 1, factor > 0, 0 <= reverse <= 1", inline=["factor", "reverse"])
+@measure(low=0, limits="tau >= 1, factor > 0", inline=["factor", "reverse", "use_sqrt"])
 def kld(
-    a: Shape, b: Shape, *, tau: Value = 1.0, factor: Value = 2.0, reverse: Value = False
+    a: Shape,
+    b: Shape,
+    *,
+    tau: Value = 1.0,
+    factor: Value = 2.0,
+    reverse: Value = False,
+    use_sqrt: Value = False,
 ) -> Scalar:
     """A surrogate for rotated IoU, from the Kullback-Leibler divergence of a from b.
 
@@ -150,12 +155,14 @@ def kld(
     It is 0 if either box is empty. Equal boxes score 1 / tau.
 
     Source: the default equals MMRotate's `GDLoss_v1` with `fun="log1p"`. The authors' code, and
-    MMRotate's `GDLoss` as configured, are `kld.using(reverse=True, factor=1)`.
+    MMRotate's `GDLoss` as configured, are `kld.using(reverse=True, factor=1)`. 12 of the authors'
+    28 configurations also need `use_sqrt=True`.
 
     Args:
         tau: The offset in the denominator.
         factor: The multiplier of the divergence.
         reverse: Whether to use the divergence of b from a, KL(b || a).
+        use_sqrt: Whether sqrt(factor KL) replaces ln(1 + factor KL).
 
     References:
         KLD, arXiv:2106.01883; yangxue0827/RotationDetection on GitHub.
@@ -171,12 +178,14 @@ def kld(
     offsets = (u, r), (v, s)
     distance = total(bounded_ratio(2 * abs(offset), side) ** 2 for offset, side in offsets)
     x, y = bounded_ratio(p, r), bounded_ratio(q, s)
-    trace = x**2 + y**2
+    # x² + y² - 2 - 2 ln(x y), without the cancellation that a square root would amplify.
+    shape = (x - y) ** 2 + 2 * (x * y - 1 - log(x * y))
     if pair.sin_squared is not None:
         transposed_trace = bounded_ratio(p, s) ** 2 + bounded_ratio(q, r) ** 2
-        trace = trace + pair.sin_squared * (transposed_trace - trace)
-    divergence = (0.5 * factor) * (distance + never_below(trace - 2 - 2 * log(x * y), 0))
-    return where(logical_any(map(is_zero, (p, q, r, s))), 0, ratio(1, tau + log1p(divergence)))
+        shape = shape + pair.sin_squared * (transposed_trace - (x**2 + y**2))
+    divergence = (0.5 * factor) * (distance + never_below(shape, 0))
+    is_empty = logical_any(map(is_zero, (p, q, r, s)))
+    return where(is_empty, 0, _convert_to_similarity(divergence, tau, use_sqrt))
 
 
 @measure(low=0, limits="floor >= 0", feature_map_units=True)
@@ -193,7 +202,7 @@ def probiou(a: Shape, b: Shape, *, floor: Value = 0.0) -> Scalar:
     add an epsilon under the root, so that equal boxes score below 1.
 
     Args:
-        floor: A variance rotation_term along each axis. With 0, an empty box scores 0.
+        floor: A variance added along each axis. With 0, an empty box scores 0.
 
     References:
         ProbIoU, ProbIOU/probiou-sample on GitHub.
@@ -232,6 +241,11 @@ _MAX_RELATIVE_OFFSET = 100
 def _check_planar(shape: Shape) -> None:
     if len(shape.signed_sides) != 2:
         raise NoMeaningError("a 2-D box, axis-aligned or rotated")
+
+
+def _convert_to_similarity(distance: Scalar, tau: Value, use_sqrt: Value) -> Scalar:
+    root = sqrt(capped(distance))
+    return ratio(1, tau + where(as_number(use_sqrt) > 0, root, log1p(distance)))
 
 
 def _compute_anisotropy(width: Scalar, height: Scalar) -> Scalar:

@@ -250,6 +250,7 @@ def mgiou(a: Shape, b: Shape) -> Scalar:
     Two rectangles have 4 normals, and two 3-D boxes have 6. Disjoint boxes can score above 0.
 
     Other implementations: the authors' loss is (1 - MGIoU) / 2, which is half of `mgiou.loss`.
+    Their angles are counter-clockwise, so their boxes have the format "cxcywh_rad_ccw".
 
     References:
         MGIoU, ldtho/MGIoU on GitHub.
