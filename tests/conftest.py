@@ -3,11 +3,13 @@ import os
 from contextlib import ExitStack
 
 import pytest
-import torch
 from hypothesis import settings
 
 from ioukit._utils import switch
-from tests.support.backends import NumpyBackend, TorchBackend
+from tests.support.backends import NumpyBackend, TorchBackend, has_cuda
+from tests.support.dependencies import import_triton
+
+pytest_plugins = ["tests.support.skip_missing"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -16,7 +18,7 @@ settings.load_profile("seeded")
 gc.set_threshold(200_000)
 
 # Triton reads this when it is imported.
-if not torch.cuda.is_available():
+if not has_cuda():
     os.environ["TRITON_INTERPRET"] = "1"
 
 TORCH_BACKENDS = [
@@ -56,16 +58,17 @@ def force_path():
 def _select_backend(name, force_path):
     if name == "numpy":
         return NumpyBackend()
-    if name == "cuda" and not torch.cuda.is_available():
+    if name == "cuda" and not has_cuda():
         pytest.skip("needs a CUDA device")
+    backend = TorchBackend("cuda" if name == "cuda" else "cpu")
     if name in ("interpreted", "real tiles"):
-        if torch.cuda.is_available():
+        if has_cuda():
             pytest.skip("the cuda backend runs the same kernels")
-        pytest.importorskip("triton")
+        import_triton()
         force_path(cpu_tensors="triton", large_tiles=name == "interpreted")
     elif name in ("operations", "chunked"):
         force_path(cpu_tensors="chunks" if name == "chunked" else name)
-    return TorchBackend("cuda" if name == "cuda" else "cpu")
+    return backend
 
 
 @pytest.fixture(params=["numpy", *TORCH_BACKENDS])

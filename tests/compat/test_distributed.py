@@ -1,6 +1,5 @@
 """The adapters in two gloo processes on the loopback interface."""
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -13,10 +12,6 @@ from tests.support.adapters import OFFLINE_ENVIRONMENT, ROOT
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's loopback interface name"),
-    pytest.mark.skipif(
-        not all(map(importlib.util.find_spec, ["transformers", "ultralytics", "cloudpickle"])),
-        reason="needs Transformers, Ultralytics and cloudpickle",
-    ),
 ]
 
 

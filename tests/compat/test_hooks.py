@@ -38,8 +38,6 @@ def test_hook_from_a_newer_release_raises(name, version):
 
 @pytest.mark.parametrize("name", ["retinanet", "transformers_hook"])
 def test_old_pickle_is_stored_again_with_public_names(name):
-    pytest.importorskip("torchvision")
-    pytest.importorskip("transformers")
     path = ROOT / "tests" / "stored" / "version_1" / f"{name}.pickle"
     assert_pickle_is_public(pickle.loads(path.read_bytes()))
 

@@ -15,7 +15,6 @@ SHIFTED_A = A + np.linspace(0, 3, 20)[::-1, None]
 
 
 def test_pycocotools_table():
-    pytest.importorskip("pycocotools")
     from pycocotools import coco, cocoeval, mask
 
     def make_records(boxes):
@@ -47,8 +46,9 @@ def test_pycocotools_table():
 
 @pytest.mark.slow
 def test_torchmetrics_table():
-    functional = pytest.importorskip("torchmetrics.functional.detection")
-    detection = pytest.importorskip("torchmetrics.detection")
+    from torchmetrics import detection
+    from torchmetrics.functional import detection as functional
+
     # With 7 objects a class, no recall between 0 and 1 equals a level that float32 rounds.
     pred, boxes, labels, scores = (torch.tensor(x[:14]) for x in (SHIFTED_A, A, LABELS, SCORES))
     namespace = {
@@ -62,7 +62,8 @@ def test_torchmetrics_table():
 
 @pytest.mark.slow
 def test_supervision_table():
-    sv = pytest.importorskip("supervision")
+    import supervision as sv
+
     rotation = np.array([[0.8, 0.6], [-0.6, 0.8]])
     p, q = (x[:, [[0, 1], [2, 1], [2, 3], [0, 3]]] for x in (A, B))
     namespace = {"sv": sv, "np": np, "a": A, "b": B, "scores": SCORES, "labels": LABELS}

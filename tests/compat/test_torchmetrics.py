@@ -9,14 +9,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+import torchmetrics
+from torchmetrics.detection import MeanAveragePrecision as ReferenceMetric
 
 import ioukit as ik
-
-torchmetrics = pytest.importorskip("torchmetrics")
-
-from torchmetrics.detection import MeanAveragePrecision as ReferenceMetric  # noqa: E402
-
-from ioukit.compat.torchmetrics import MeanAveragePrecision  # noqa: E402
+from ioukit.compat.torchmetrics import MeanAveragePrecision
 
 
 def generate_images(seed=0, image_count=12):

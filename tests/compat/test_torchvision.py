@@ -6,6 +6,8 @@ import sys
 
 import pytest
 import torch
+from torchvision import ops
+from torchvision.models import detection
 
 import ioukit as ik
 from ioukit.compat import torchvision as compat
@@ -19,9 +21,6 @@ from tests.support.adapters import (
     make_copies,
     minimize_term,
 )
-
-ops = pytest.importorskip("torchvision.ops")
-detection = pytest.importorskip("torchvision.models.detection")
 
 MATRIX_FUNCTIONS = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
 LOSS_FUNCTIONS = [f"{name}_loss" for name in MATRIX_FUNCTIONS[1:]]

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from scipy import optimize
 
 import ioukit as ik
 from ioukit.compat import _detr_matcher
@@ -15,8 +16,6 @@ from tests.support.adapters import (
     minimize_term,
 )
 from tests.support.detr_models import IMAGES, LABELS, build_detr, run_forward
-
-optimize = pytest.importorskip("scipy.optimize")
 
 MAIN_MODELS = ["Detr", pytest.param("RTDetr", marks=pytest.mark.slow)]
 RELATED_MODELS = [

@@ -3,7 +3,6 @@
 Its tests, the files `ultralytics_*_cases.py`, therefore run in a subprocess.
 """
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import pytest
 from tests.support.adapters import OFFLINE_ENVIRONMENT, ROOT
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("ultralytics"), reason="needs Ultralytics")
 @pytest.mark.parametrize("markers", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
 def test_ultralytics_cases(markers, tmp_path):
     paths = sorted(Path(__file__).parent.glob("ultralytics_*_cases.py"))

@@ -127,7 +127,6 @@ def test_validation_during_training_uses_both_measures(tmp_path):
 
 @pytest.mark.slow
 def test_track_uses_the_measure(tmp_path):
-    pytest.importorskip("lap")  # Ultralytics' trackers need it
     rows = [[32, 32, 40, 40, 0.95, 0], [32, 32, 12, 12, 0.9, 0]]
     model = build_with_fixed_output("axis-aligned", tmp_path, rows)
     set_nms(model, "ios")

@@ -1,5 +1,6 @@
 """`set_loss` and `set_assigner` on small models. test_ultralytics.py runs this file."""
 
+import importlib
 import zipfile
 
 import pytest
@@ -250,7 +251,9 @@ def test_yolo_train_from_a_checkpoint_and_on_resuming(train_yolo, tmp_path):
 
 
 def test_migration_table():
-    names = {x: pytest.importorskip(f"ultralytics.utils.{x}") for x in ("metrics", "nms", "ops")}
+    names = {
+        x: importlib.import_module(f"ultralytics.utils.{x}") for x in ("metrics", "nms", "ops")
+    }
     assert check_migration_table("Ultralytics", names) == 11
 
 

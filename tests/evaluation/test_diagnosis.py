@@ -39,7 +39,8 @@ def evaluate_scene(fmt="xyxy", measure="iou", **options):
 
 
 def check_against_hotcoco(truth, results, threshold):
-    hotcoco = pytest.importorskip("hotcoco")
+    import hotcoco
+
     dataset = hotcoco.COCO(truth)
     evaluator = hotcoco.COCOeval(dataset, dataset.load_res(results), "bbox")
     evaluator.evaluate()

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import shapely
 from numpy.testing import assert_array_equal
 
 from ioukit._backends import get_backend
@@ -15,8 +16,6 @@ from tests.support.shape_oracle import (
     make_random_shapes,
     split_footprint_and_heights,
 )
-
-shapely = pytest.importorskip("shapely")
 
 
 @cache

@@ -3,14 +3,12 @@
 from typing import get_args
 
 import numpy as np
-import pytest
+import shapely
 import torch
 from numpy.testing import assert_allclose
 
 import ioukit as ik
 from ioukit._geometry.formats import FORMATS, FormatName
-
-shapely = pytest.importorskip("shapely")
 
 
 def test_format_name_lists_every_format():

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,8 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ioukit as ik
 from tests.support.shape_oracle import RAD, as_polygons, make_random_shapes, make_star_polygons
 from tests.support.sweeps import mark_slow
-
-shapely = pytest.importorskip("shapely")
 
 L_SHAPE = np.array([[0, 0], [2, 0], [2, 1], [1, 1], [1, 2], [0, 2]])
 PADDINGS = [[0, 1, 2, 3], [0, 1, 2, 3, 0], [0, 1, 2, 3, 3, 3], [0, 0, 1, 1, 2, 2, 2, 3, 3, 0]]

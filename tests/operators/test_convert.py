@@ -171,7 +171,8 @@ def make_test_polygons():
 
 @pytest.mark.parametrize("name", make_test_polygons())
 def test_minimum_area_box_matches_shapely(backend, name):
-    shapely = pytest.importorskip("shapely")
+    import shapely
+
     polygons = make_test_polygons()[name]
     boxes = backend.to_numpy(ik.bounding_box(backend.make_array(polygons), "polygon", RAD))
     # GEOS loses precision far from the origin.

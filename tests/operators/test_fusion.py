@@ -62,7 +62,8 @@ def test_merging_in_another_format_keeps_single_boxes_exactly():
 
 
 def assert_minimum_area(box, corners):
-    shapely = pytest.importorskip("shapely")
+    import shapely
+
     points = shapely.multipoints(corners.reshape(-1, 2))
     polygon = shapely.Polygon(ik.convert(box, RADIANS, "polygon"))
     assert polygon.buffer(1e-7).covers(points)
@@ -154,7 +155,8 @@ def test_fusion_matches_the_definition(fmt, measure, threshold, use_tree, monkey
 @pytest.mark.parametrize("scale", [1, 4000])
 @pytest.mark.parametrize("weights", [None, [2, 1, 0.5]])
 def test_fusion_matches_ensemble_boxes(weights, scale):
-    ensemble_boxes = pytest.importorskip("ensemble_boxes")
+    import ensemble_boxes
+
     boxes, scores, groups = (np.split(x, [100, 250]) for x in make_detections(300, 3))
     boxes = [(x + 300) / 1000 for x in boxes]  # it requires normalized coordinates
     expected = ensemble_boxes.weighted_boxes_fusion(boxes, scores, groups, weights)

@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -16,10 +17,9 @@ from tests.support.batches import (
     make_batch,
     suppress_directly,
 )
+from tests.support.dependencies import import_onnxruntime
 
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
-pytest.importorskip("onnxscript")
+onnxruntime = import_onnxruntime()
 
 on_both_exporters = pytest.mark.parametrize(
     "dynamo", [pytest.param(True, marks=pytest.mark.slow), False], ids=["dynamo", "torchscript"]

@@ -1,7 +1,13 @@
 """One interface over NumPy and torch, so that a test runs on every back end."""
 
+from importlib import import_module
+from importlib.util import find_spec
+
 import numpy as np
-import torch
+
+
+def has_cuda():
+    return find_spec("torch") is not None and import_module("torch").cuda.is_available()
 
 
 class NumpyBackend:
@@ -22,10 +28,12 @@ class NumpyBackend:
 
 class TorchBackend(NumpyBackend):
     def __init__(self, device):
+        self._torch = import_module("torch")  # the NumPy tests also run without torch
         self.device = device
 
     def make_array(self, values, dtype="float64"):
-        return torch.tensor(np.array(values), device=self.device).to(getattr(torch, dtype))
+        tensor = self._torch.tensor(np.array(values), device=self.device)
+        return tensor.to(getattr(self._torch, dtype))
 
     def to_numpy(self, result):
         assert result.device.type == self.device

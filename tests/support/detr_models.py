@@ -3,10 +3,8 @@
 import copy
 from functools import cache
 
-import pytest
 import torch
-
-transformers = pytest.importorskip("transformers")
+import transformers
 
 GENERATOR = torch.Generator().manual_seed(0)
 IMAGES = torch.rand(3, 3, 64, 64, generator=GENERATOR)

@@ -5,7 +5,6 @@ from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
-import pytest
 
 ROTATED = ["cxcywh_rad_cw", "cxcywh_rad_ccw", "cxcywh_deg_cw", "cxcywh_deg_ccw"]
 RAD = ROTATED[0]
@@ -126,7 +125,8 @@ def measure_exactly(a, b):
 
 
 def measure_with_shapely(a, b):
-    shapely = pytest.importorskip("shapely")
+    import shapely
+
     # From a vertex, because float64 corners would lose a small shape far from the origin.
     origin = a[0]
     a, b = (shapely.Polygon([(x - origin[0], y - origin[1]) for x, y in p]) for p in (a, b))

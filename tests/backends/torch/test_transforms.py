@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import ioukit as ik
 from tests.support.box_oracle import make_random_boxes
+from tests.support.dependencies import import_onnxruntime
 from tests.support.shape_oracle import RAD, make_random_shapes
 
 pytestmark = pytest.mark.parametrize("fmt", ["cxcywh", RAD])
@@ -78,7 +79,7 @@ def test_export_and_onnx_with_dynamic_sizes(fmt):
     a[0], a[1, 2], a[2, 2], a[3, 0] = b[0], 0, -1, np.nan
     assert_close(program.module()(a, b), module(a, b), equal_nan=True)
 
-    onnxruntime = pytest.importorskip("onnxruntime")
+    onnxruntime = import_onnxruntime()
     model = torch.onnx.export(program, optimize=True, verbose=False).model_proto
     session = onnxruntime.InferenceSession(model.SerializeToString())
     for first in a, a[4:], a[:3] * torch.tensor([1e-6] * 4 + [1] * (fmt == RAD)):

@@ -24,6 +24,7 @@ from ioukit._measure import get_formula
 from ioukit._measure.programs import get_pair_program
 from tests.support.backends import TorchBackend
 from tests.support.box_oracle import make_random_boxes
+from tests.support.dependencies import import_triton
 from tests.support.shape_oracle import RAD, make_random_shapes, make_star_polygons
 from tests.support.triton_marks import needs_cuda, on_triton
 
@@ -48,7 +49,7 @@ from tests.support.triton_marks import needs_cuda, on_triton
     ],
 )
 def test_kernels_compile_for_sm_90(group, tmp_path):
-    pytest.importorskip("triton")
+    import_triton()
     env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "tests.support.compile_for_gpu", group]
     process = subprocess.run(command, cwd=Path(__file__).parents[3], env=env, capture_output=True)
@@ -155,7 +156,7 @@ def test_kernels_launch_inside_the_guard_of_their_tensors_device(torch_backend, 
 
 
 def test_triton_still_launches_binaries_with_these_arguments():
-    triton = pytest.importorskip("triton")
+    triton = import_triton()
     assert re.search(
         r"kernel\.run\(grid_0, grid_1, grid_2, stream, kernel\.function, kernel\.packed_metadata,"
         r"\s+launch_metadata,\s+\S+enter_hook,\s+\S+exit_hook,\s+\*bound_args\.values\(\)\)",
@@ -164,7 +165,7 @@ def test_triton_still_launches_binaries_with_these_arguments():
 
 
 def test_a_repeated_launch_calls_the_binary_for_its_dtypes_and_device(monkeypatch):
-    triton = pytest.importorskip("triton")
+    triton = import_triton()
     from ioukit._backends.torch.triton.source import Kernel, launch_kernel
 
     binary, x = mock.Mock(), torch.ones(1)

@@ -11,9 +11,10 @@ from numpy.testing import assert_array_equal
 
 import ioukit as ik
 from tests.support.box_oracle import make_random_boxes
+from tests.support.dependencies import import_triton
 from tests.support.triton_marks import needs_cuda, on_triton
 
-triton = pytest.importorskip("triton")
+triton = import_triton()
 
 TINY_OVERLAP = np.float32([[-1, -1, 1e-20, 1e-20], [0, 0, 3, 3]])
 """Ordinary boxes whose intersection is subnormal."""

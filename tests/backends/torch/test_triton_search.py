@@ -11,9 +11,10 @@ import ioukit as ik
 from ioukit._backends.torch import device_plans, search
 from ioukit._measure import get_formula
 from ioukit._measure.programs import get_pair_program
+from tests.support.dependencies import import_triton
 from tests.support.triton_marks import needs_cuda, on_triton
 
-pytest.importorskip("triton")
+import_triton()
 
 
 def make_detections(count, extent):

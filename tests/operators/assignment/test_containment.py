@@ -28,7 +28,8 @@ def test_batched_boxes_with_points_on_boundaries(backend, block_size, monkeypatc
 
 @pytest.mark.parametrize("fmt", ["cxcywh_rad_cw", "polygon"])
 def test_rotated_boxes_and_polygons(fmt):
-    shapely = pytest.importorskip("shapely")
+    import shapely
+
     shapes = make_shapes((12,), 0, fmt).astype(float)
     points = np.random.default_rng(0).uniform(0, 60, (200, 2))
     polygons = shapely.polygons(ik.convert(shapes, fmt, "polygon"))
