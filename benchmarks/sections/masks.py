@@ -76,6 +76,20 @@ def _make_run_length_workload(row_count: int, column_count: int) -> Workload:
     return Workload(partial(ik.iou.pairwise, a, b, fmt="rle"), peers)
 
 
+def _make_dice_workload(shape: tuple[int, ...]) -> Workload:
+    pred = torch.rand(shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    target = (pred.detach().flip(0) > 0.7).float()
+
+    def compute_plain_loss() -> torch.Tensor:
+        total = pred.sum((1, 2)) + target.sum((1, 2))
+        return (1 - 2 * (pred * target).sum((1, 2)) / total).mean()
+
+    return Workload(
+        lambda: torch.autograd.grad(ik.dice.loss(pred, target, fmt="mask"), pred)[0],
+        {"torch": Peer(lambda: torch.autograd.grad(compute_plain_loss(), pred)[0])},
+    )
+
+
 def _compare_strings(expected: np.ndarray, actual: np.ndarray) -> float:
     pairs = zip(expected, actual, strict=True)
     return np.mean([x["counts"].encode() != y["counts"] for x, y in pairs])
@@ -160,6 +174,8 @@ def generate_cases(directory: Path) -> Iterator[Case]:
     yield Case("IoU matrix, (N, H, W) bitmaps", (90, 35), _make_bitmap_workload, 90, 35, True)
     yield Case("IoU matrix, each in its layout", (90, 35), _make_bitmap_workload, 90, 35, False)
     yield Case("IoU matrix, run lengths", (90, 35), _make_run_length_workload, 90, 35)
+    for shape in (36, 160, 160), (8, 1024, 1024):
+        yield Case("Dice loss with backward", shape, _make_dice_workload, shape)
     yield Case("bitmaps to run lengths", 90, _make_encoding_workload, 90)
     yield Case("polygons to run lengths", 1000, _make_polygon_workload, 1000)
     for count in 100, 5000:

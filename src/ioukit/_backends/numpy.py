@@ -19,6 +19,7 @@ xp: Any = np
 compute_elementwise = execution.compute_elementwise
 compute_host_sums = execution.compute_host_sums
 compute_matrix = execution.compute_matrix
+compute_row_sums = execution.compute_row_sums
 compute_sum = execution.compute_sum
 make_plan = plans.make_plan
 

@@ -209,6 +209,11 @@ class Executor(Protocol):
     ) -> Any:
         """The sum of the outputs divided by a number or 0-d array, where x / 0 is 0."""
 
+    def compute_row_sums(
+        self, program: Program, operands: Sequence[Any], shape: tuple[int, ...]
+    ) -> Any:
+        """The sums of a program's output fields over the last axis, as (..., 1, fields)."""
+
     def compute_host_sums(
         self,
         program: Program,

@@ -78,6 +78,12 @@ def validate_bitmaps(backend: Backend, x: Any, name: str, like: Any = None) -> A
 
 def prepare_masks(a: Any, b: Any, fmt: Format, names: tuple[str, str] = ("a", "b")) -> "MaskPairs":
     """Validate two arguments, which may be one object, and compute their areas."""
+    pairs = _pair_masks(a, b, fmt, names)
+    pairs.compute_areas()
+    return pairs
+
+
+def _pair_masks(a: Any, b: Any, fmt: Format, names: tuple[str, str]) -> "MaskPairs":
     from ioukit._backends.masks import pair_bitmaps, pair_run_lengths
 
     if fmt.name == "rle":
@@ -98,31 +104,17 @@ def prepare_masks(a: Any, b: Any, fmt: Format, names: tuple[str, str] = ("a", "b
             f"{names[0]} and {names[1]} must have the same height and width, as their last two "
             f"axes; got shapes {tuple(a.shape)} and {tuple(b.shape)}"
         )
-    pairs = pair_bitmaps(backend, a, b)
-    for masks, areas, name in (a, pairs.a_areas, names[0]), (b, pairs.b_areas, names[1]):
-        if backend.is_float(masks) and backend.is_on_host([areas]):
-            _check_probabilities(backend.to_numpy(areas), math.prod(masks.shape[-2:]), name)
-    return pairs
-
-
-def _check_probabilities(areas: Any, pixel_count: int, name: str) -> None:
-    """Catch logits and 0-to-255 masks by their sums, which costs no pass over the pixels."""
-    means = areas / max(pixel_count, 1)
-    if (is_invalid := np.isfinite(means) & (abs(means - 0.5) > 0.501)).any():
-        index = np.argwhere(is_invalid)[0].tolist()
-        raise ValueError(
-            f"{name}{index or ''} is floating-point, so it must hold probabilities from 0 to 1; "
-            f"got a mean of {means[tuple(index)]:g}. Apply a sigmoid or a threshold"
-        )
+    return pair_bitmaps(backend, a, b, names)
 
 
 def compute_elements(
     formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format
 ) -> Any:
-    program, pairs = get_pair_program(formula.key, fmt.name), prepare_masks(a, b, fmt)
+    program, pairs = get_pair_program(formula.key, fmt.name), _pair_masks(a, b, fmt, ("a", "b"))
     shape = _get_paired_shape(pairs, "a and b", ". For all pairs, use .pairwise(a, b)")
-    operands = pairs.a_areas, pairs.b_areas, pairs.intersect_elements()
-    result = pairs.backend.compute_elementwise(program, operands, parameters, shape)
+    result = pairs.backend.compute_elementwise(
+        program, pairs.count_pixels(shape), parameters, shape
+    )
     return pairs.backend.cast(result, pairs.result_dtype)
 
 
@@ -152,14 +144,13 @@ def compute_loss(
     normalizer: Any,
 ) -> Any:
     program = get_pair_program(formula.key, fmt.name, mode, weight is not None)
-    pairs = prepare_masks(pred, target, fmt, ("pred", "target"))
-    backend, operands = pairs.backend, [pairs.a_areas, pairs.b_areas]
-    if pairs.a_areas.ndim != pairs.b_areas.ndim:
+    pairs = _pair_masks(pred, target, fmt, ("pred", "target"))
+    if len(pairs.shapes[0]) != len(pairs.shapes[1]):
         raise ValueError(
             f"pred and target must have the same number of axes; got {_describe_shapes(pairs)}"
         )
     shape = _get_paired_shape(pairs, "pred and target")
-    operands.append(pairs.intersect_elements())
+    backend, operands = pairs.backend, pairs.count_pixels(shape)
     if weight is not None:
         operands.append(validation.validate_weight(backend, weight, operands[0], shape))
     loss = compute_reduced_loss(
@@ -235,18 +226,18 @@ def _iterate_blocks(
 
 
 def _describe_shapes(pairs: "MaskPairs") -> str:
-    return f"the batch shapes {tuple(pairs.a_areas.shape)} and {tuple(pairs.b_areas.shape)}"
+    return f"the batch shapes {pairs.shapes[0]} and {pairs.shapes[1]}"
 
 
 def _get_paired_shape(pairs: "MaskPairs", names: str, hint: str = "") -> tuple[int, ...]:
-    shape = validation.broadcast_shapes(tuple(pairs.a_areas.shape), tuple(pairs.b_areas.shape))
+    shape = validation.broadcast_shapes(*pairs.shapes)
     if shape is None:
         raise ValueError(f"{names} must broadcast; got {_describe_shapes(pairs)}{hint}")
     return shape
 
 
 def _get_matrix_shape(pairs: "MaskPairs") -> tuple[int, ...]:
-    first, second = tuple(pairs.a_areas.shape), tuple(pairs.b_areas.shape)
+    first, second = pairs.shapes
     batch_shape = validation.broadcast_shapes(first[:-1], second[:-1])
     if batch_shape is None or not first or not second:
         raise ValueError(

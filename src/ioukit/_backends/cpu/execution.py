@@ -29,6 +29,11 @@ def compute_sum(
     return operands[0].dtype.type(float(result) / float(divisor) if divisor else 0)
 
 
+def compute_row_sums(program: Program, operands: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    (sums,) = launch.run_program(program, operands, (), shape, [(*shape[:-1], 1)])
+    return sums.astype(operands[0].dtype)
+
+
 def compute_host_sums(
     program: Program, operands: Sequence[Array], parameters: Parameters, shape: tuple[int, ...]
 ) -> list[float]:

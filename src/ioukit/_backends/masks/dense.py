@@ -10,46 +10,83 @@ import numpy as np
 from ioukit._backends.cpu.masks.run_lengths import INDEX_SHIFT, encode_boundaries
 from ioukit._backends.masks.records import RunLengths, validate_sizes
 from ioukit._backends.protocol import Backend
+from ioukit._graph.program import Record, trace
+from ioukit._graph.scalar import Scalar, where
 
 MAX_CHUNK_PIXELS = 1 << 24
 """The pixels that are converted to floating point at once. float32 counts this many exactly."""
 
 _ENCODED_CHUNK_PIXELS = 1 << 22
 
-
-def sum_pixels(backend: Backend, masks: Any, dtype: Any) -> Any:
-    """Return the area of each of (..., H, W) masks."""
-    pixel_dtype = _get_pixel_dtype(backend, masks)
-    windows = _list_windows(backend, masks, masks, math.prod(masks.shape[:-2]))
-    chunks = (_flatten_window(backend, masks[window], pixel_dtype) for window in windows)
-    with _keep_precision(backend.xp, masks):
-        return _add_all(backend, (chunk.sum(-1) for chunk in chunks), dtype)
+MIN_PROBABILITY, MAX_PROBABILITY = -0.5, 1.5
+"""Values in this range, as bicubic resizing gives, are clamped to 0 to 1. Others are invalid."""
 
 
-def sum_products(
-    backend: Backend, a: Any, b: Any, dtype: Any, selection: tuple[Any, Any] | None = None
-) -> Any:
-    """Return the intersections of masks that broadcast, or the matrix of a selection of each.
+def _clamp_pixel(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Return a pixel's term in intersections and in its area, which if invalid are 0 and NaN.
 
-    `selection` holds two indices or slices into the last batch axes.
+    NaN in an intersection would reach the other mask's gradient, even from padding with weight 0.
     """
-    pixel_dtype, xp = _get_pixel_dtype(backend, a, b), backend.xp
-    mask_count = math.prod(a.shape[:-2]) + math.prod(b.shape[:-2])
+    is_valid = (x >= MIN_PROBABILITY) & (x <= MAX_PROBABILITY)
+    probability = where(is_valid & (x >= 0), where(x > 1, 1, x), 0)
+    return probability, where(is_valid, probability, math.nan)
+
+
+def _compute_pixel_terms(inputs: list[Record], _: Record) -> list[Record]:
+    (a, a_area), (b, b_area) = (_clamp_pixel(x) for (x,) in inputs)
+    return [[a_area, b_area, a * b]]
+
+
+_PIXEL_TERMS = trace(_compute_pixel_terms, (1, 1))
+_PROBABILITY = trace(lambda inputs, _: [_clamp_pixel(inputs[0][0])[:1]], (1,))
+
+
+def count_pixels(backend: Backend, a: Any, b: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return (*shape, 3): both areas and the intersection, of masks that broadcast to `shape`."""
+    pixel_dtype = _get_pixel_dtype(backend, a, b)
+
+    def count_window(window: tuple[Any, ...]) -> Any:
+        x = _flatten_window(backend, a[window], pixel_dtype)
+        y = x if b is a else _flatten_window(backend, b[window], pixel_dtype)
+        return backend.compute_row_sums(_PIXEL_TERMS, (x, y), (*shape, x.shape[-1]))[..., 0, :]
+
+    return _add_all(backend, map(count_window, _list_windows(backend, a, b)), dtype)
+
+
+def intersect_all(backend: Backend, a: Any, b: Any, rows: Any, columns: Any, dtype: Any) -> Any:
+    """Return the matrix of intersections, for indices or slices into the last batch axes."""
+    xp, pixel_dtype = backend.xp, _get_pixel_dtype(backend, a, b)
+    # A float32 product sums with an error of up to 1e-3, and TF32 rounds its operands as much.
+    # Both are exact for binary masks.
+    is_binary = not (backend.is_float(a) or backend.is_float(b))
+
+    def convert_window(window: Any) -> Any:
+        pixels = _flatten_window(backend, window, pixel_dtype)
+        if backend.is_float(window):
+            pixels = backend.compute_elementwise(_PROBABILITY, [pixels], (), tuple(pixels.shape))
+        return pixels if is_binary else backend.cast(pixels, _get_widest_float(backend, pixels))
 
     def multiply_window(window: tuple[Any, ...]) -> Any:
-        x, y = a[window], b[window]
-        if selection is not None:
-            x, y = x[..., selection[0], :, :], y[..., selection[1], :, :]
-        x, y = _flatten_window(backend, x, pixel_dtype), _flatten_window(backend, y, pixel_dtype)
-        if xp is np:
-            return np.vecdot(x, y) if selection is None else x @ y.mT
-        if selection is not None:
-            return xp.einsum("...np,...mp->...nm", x, y)  # unlike matmul, it expands no operand
-        return (x * y).sum(-1) if x.shape == y.shape else xp.einsum("...p,...p->...", x, y)
+        x = convert_window(a[window][..., rows, :, :])
+        y = convert_window(b[window][..., columns, :, :])
+        # Unlike torch's matmul, einsum expands no operand.
+        return x @ y.mT if xp is np else xp.einsum("...np,...mp->...nm", x, y)
 
-    with _keep_precision(xp, a):
-        windows = _list_windows(backend, a, b, mask_count)
-        return _add_all(backend, map(multiply_window, windows), dtype)
+    with _disable_autocast(xp, a):
+        return _add_all(backend, map(multiply_window, _list_windows(backend, a, b)), dtype)
+
+
+def check_probabilities(backend: Backend, masks: Any, name: str) -> None:
+    """Raise for a finite value outside the valid range."""
+    values = backend.to_numpy(masks)
+    is_invalid = ((values < MIN_PROBABILITY) | (values > MAX_PROBABILITY)) & np.isfinite(values)
+    if backend.is_float(masks) and is_invalid.any():
+        index = np.unravel_index(is_invalid.argmax(), values.shape)
+        raise ValueError(
+            f"{name}{list(map(int, index[:-2])) or ''} is floating-point, so it must hold "
+            f"probabilities from 0 to 1; got {values[index]:g} at row {index[-2]}, column "
+            f"{index[-1]}. Apply a sigmoid to logits, or a threshold, as in masks > 0"
+        )
 
 
 def compute_boxes(backend: Backend, masks: Any, name: str) -> Any:
@@ -105,11 +142,12 @@ def _get_pixel_dtype(backend: Backend, *arrays: Any) -> Any:
     return xp.float64 if any([x.dtype == xp.float64 for x in arrays]) else xp.float32  # noqa: C419
 
 
-def _list_windows(backend: Backend, a: Any, b: Any, mask_count: int) -> list[tuple[Any, ...]]:
+def _list_windows(backend: Backend, a: Any, b: Any) -> list[tuple[Any, ...]]:
     """Return index tuples that tile the image. Autograd would keep every chunk, so it gets one."""
     if backend.needs_gradient((a, b)):
         return [(..., slice(None), slice(None))]
     height, width = max(a.shape[-2], 1), max(a.shape[-1], 1)
+    mask_count = math.prod(a.shape[:-2]) + math.prod(b.shape[:-2])
     pixel_count = max(MAX_CHUNK_PIXELS // max(mask_count, 1), 1)
     row_count = max(pixel_count // width, 1)
     return [
@@ -127,14 +165,17 @@ def _flatten_window(backend: Backend, window: Any, dtype: Any) -> Any:
 
 
 def _add_all(backend: Backend, terms: Iterator[Any], dtype: Any) -> Any:
-    total = backend.cast(next(terms), dtype)
+    """The running sum is float64 where that exists, so that its error does not grow."""
+    total = next(terms)
     for term in terms:
-        total = total + backend.cast(term, dtype)
-    return np.asarray(total) if backend.xp is np else total
+        total = total + backend.cast(term, _get_widest_float(backend, term))
+    return backend.cast(total, dtype)
 
 
-def _keep_precision(xp: Any, x: Any) -> AbstractContextManager[Any]:
+def _get_widest_float(backend: Backend, x: Any) -> Any:
+    return backend.xp.float32 if getattr(x, "is_mps", False) else backend.xp.float64
+
+
+def _disable_autocast(xp: Any, x: Any) -> AbstractContextManager[Any]:
     """Under autocast, a matrix product would overflow or round in half precision."""
-    if xp is np:
-        return np.errstate(invalid="ignore")
-    return nullcontext() if x.is_meta else xp.autocast(x.device.type, enabled=False)
+    return nullcontext() if xp is np or x.is_meta else xp.autocast(x.device.type, enabled=False)

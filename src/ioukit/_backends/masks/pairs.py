@@ -20,13 +20,19 @@ class MaskPairs(ABC):
     """Areas have their batch's shape. Areas and intersections have the working dtype."""
 
     backend: Backend
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    """The two batch shapes."""
     a_areas: Any
     b_areas: Any
     result_dtype: Any
 
     @abstractmethod
-    def intersect_elements(self) -> Any:
-        """Return the intersections of the two batches, broadcast against each other."""
+    def compute_areas(self) -> None:
+        """Set `a_areas` and `b_areas`, which matrices need."""
+
+    @abstractmethod
+    def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
+        """Return both areas and the intersections of the two batches, broadcast to `shape`."""
 
     @abstractmethod
     def intersect_all(self, rows: Any, columns: Any) -> Any:
@@ -48,14 +54,16 @@ def pair_run_lengths(
     return _HostPairs(numpy_backend, (a, b), (a_shape, b_shape), np.dtype(np.float64))
 
 
-def pair_bitmaps(backend: Backend, a: Any, b: Any) -> MaskPairs:
+def pair_bitmaps(backend: Backend, a: Any, b: Any, names: tuple[str, str]) -> MaskPairs:
     """Pair (..., H, W) arrays with one image size."""
     sample, _, result_dtype = backend.promote_types(a[..., :0, :0], b[..., :0, :0])
     if backend.is_float(a) or backend.is_float(b) or not backend.is_on_host((a, b)):
-        return _DensePairs(backend, a, b, sample.dtype, result_dtype)
+        return _DensePairs(backend, a, b, names, sample.dtype, result_dtype)
     first = pack_masks(backend.to_numpy(a))
     second = first if b is a else pack_masks(backend.to_numpy(b))
-    return _HostPairs(backend, (first, second), (a.shape[:-2], b.shape[:-2]), result_dtype)
+    return _HostPairs(
+        backend, (first, second), (tuple(a.shape[:-2]), tuple(b.shape[:-2])), result_dtype
+    )
 
 
 class _HostPairs(MaskPairs):
@@ -65,12 +73,16 @@ class _HostPairs(MaskPairs):
         self, backend: Backend, masks: tuple[Any, Any], shapes: tuple[Any, Any], result_dtype: Any
     ) -> None:
         self.backend, self.result_dtype, self._masks = backend, result_dtype, masks
+        self.shapes = shapes
         areas = [x.areas.reshape(shape) for x, shape in zip(masks, shapes, strict=True)]
         self._indices = [np.arange(x.size).reshape(x.shape) for x in areas]
         self.a_areas, self.b_areas = map(backend.wrap_search_result, areas)
 
-    def intersect_elements(self) -> Any:
-        return self._intersect(*self._indices)
+    def compute_areas(self) -> None:
+        """Packing and decoding have counted them."""
+
+    def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
+        return [self.a_areas, self.b_areas, self._intersect(*self._indices)]
 
     def intersect_all(self, rows: Any, columns: Any) -> Any:
         a, b = self._indices
@@ -87,21 +99,41 @@ class _HostPairs(MaskPairs):
 class _DensePairs(MaskPairs):
     """Probabilities, and any masks on an accelerator or under tracing."""
 
-    def __init__(self, backend: Backend, a: Any, b: Any, dtype: Any, result_dtype: Any) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        a: Any,
+        b: Any,
+        names: tuple[str, str],
+        dtype: Any,
+        result_dtype: Any,
+    ) -> None:
         self.backend, self.result_dtype, self._dtype = backend, result_dtype, dtype
-        self.a_areas = dense.sum_pixels(backend, a, dtype)
-        self.b_areas = self.a_areas if b is a else dense.sum_pixels(backend, b, dtype)
-        self._a = self._clear_nonfinite(a, self.a_areas, b)
-        self._b = self._clear_nonfinite(b, self.b_areas, a)
+        self.shapes = tuple(a.shape[:-2]), tuple(b.shape[:-2])
+        self._a, self._b, self._names = a, b, names
 
-    def _clear_nonfinite(self, masks: Any, areas: Any, other: Any) -> Any:
-        """Keep NaN padding out of the other's gradient. Its area still makes its values NaN."""
-        if not (self.backend.is_float(masks) and self.backend.needs_gradient([other])):
-            return masks
-        return self.backend.xp.where(self.backend.xp.isfinite(areas)[..., None, None], masks, 0)
+    def compute_areas(self) -> None:
+        def compute_batch_areas(x: Any, name: str) -> Any:
+            counts = dense.count_pixels(self.backend, x, x, tuple(x.shape[:-2]), self._dtype)
+            return self._check_areas(counts[..., 0], x, name)
 
-    def intersect_elements(self) -> Any:
-        return dense.sum_products(self.backend, self._a, self._b, self._dtype)
+        a, b = self._a, self._b
+        self.a_areas = compute_batch_areas(a, self._names[0])
+        self.b_areas = self.a_areas if b is a else compute_batch_areas(b, self._names[1])
+
+    def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
+        counts = dense.count_pixels(self.backend, self._a, self._b, shape, self._dtype)
+        return [
+            self._check_areas(counts[..., 0], self._a, self._names[0]),
+            self._check_areas(counts[..., 1], self._b, self._names[1]),
+            counts[..., 2],
+        ]
+
+    def _check_areas(self, areas: Any, masks: Any, name: str) -> Any:
+        """An invalid pixel makes its area NaN. On a device, a check would synchronize."""
+        if self.backend.is_on_host([areas]) and np.isnan(self.backend.to_numpy(areas)).any():
+            dense.check_probabilities(self.backend, masks, name)
+        return areas
 
     def intersect_all(self, rows: Any, columns: Any) -> Any:
-        return dense.sum_products(self.backend, self._a, self._b, self._dtype, (rows, columns))
+        return dense.intersect_all(self.backend, self._a, self._b, rows, columns, self._dtype)

@@ -26,6 +26,7 @@ xp: Any = torch
 compute_elementwise = execution.compute_elementwise
 compute_host_sums = execution.compute_host_sums
 compute_matrix = execution.compute_matrix
+compute_row_sums = execution.compute_row_sums
 compute_sum = execution.compute_sum
 make_scalar = execution.make_scalar
 needs_gradient = cpu_autograd.needs_gradient

@@ -106,6 +106,14 @@ def compute_matrix(
     return torch.from_numpy(result)
 
 
+def compute_row_sums(
+    program: Program, operands: Sequence[Tensor], shape: tuple[int, ...]
+) -> Tensor:
+    views, shapes = list(map(view_as_numpy, operands)), [(*shape[:-1], 1)]
+    (sums,) = launch.run_program(program, views, (), shape, shapes, run_on_torch_threads)
+    return _apply_fused([program, (), shape, None, None, sums.astype(views[0].dtype)], *operands)
+
+
 def _can_plan(arguments: Sequence[Any]) -> bool:
     """Subclasses take the general path, as they may declare a box format."""
     for x in arguments:

@@ -88,6 +88,20 @@ def compute_sum(job: Job, operands: Sequence[Tensor], divisor: Tensor | float) -
     return run_job(job, operands, "sum")
 
 
+def compute_row_sums(
+    program: Program, operands: Sequence[Tensor], shape: tuple[int, ...]
+) -> Tensor:
+    """Kernels sum an output to the shape of an input, so an unused input has the sums' shape."""
+    template = operands[0].new_empty((*shape[:-1], 1, program.field_counts[-1]))
+    job = Job(_append_unused_input(program), (), shape)
+    return run_job(job, [*operands, template], len(operands))
+
+
+@cache_per_program
+def _append_unused_input(program: Program) -> Program:
+    return trace(lambda inputs, _: program(inputs[:-1], []), program.field_counts)
+
+
 @cache_per_program
 def _divide_program(program: Program, by_input: bool) -> Program:
     """The program divided by an additional input, or by an additional parameter."""

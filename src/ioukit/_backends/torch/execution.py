@@ -55,6 +55,17 @@ def compute_sum(
     return interpreter.run(_RATIO, [total, divisor], ())[0]
 
 
+def compute_row_sums(
+    program: Program, operands: Sequence[Tensor], shape: tuple[int, ...]
+) -> Tensor:
+    if cpu_autograd.can_run(operands):
+        return cpu_autograd.compute_row_sums(program, operands, shape)
+    if device_autograd.can_run(operands):
+        return device_autograd.compute_row_sums(program, operands, shape)
+    (terms,) = interpreter.run(program, operands, ())
+    return terms.sum(-2, True, dtype=None if terms.is_mps else torch.float64).to(terms.dtype)
+
+
 def compute_host_sums(
     program: Program, operands: Sequence[Tensor], parameters: Parameters, shape: tuple[int, ...]
 ) -> list[float]:
