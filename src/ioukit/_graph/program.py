@@ -51,6 +51,8 @@ class Program:
     """What `cache_per_program` stores."""
     last_uses: tuple[tuple[int, ...], ...] = field(init=False)
     """For each step, the earlier steps whose last use it is."""
+    has_upcast: bool = field(init=False)
+    """Whether some steps are in float64, whatever the inputs' dtype."""
 
     def __post_init__(self) -> None:
         self.field_counts = self.input_field_counts + tuple(map(len, self.outputs))
@@ -58,6 +60,7 @@ class Program:
             int(field_count > 1) if source is None else 2
             for field_count, source in zip(self.field_counts, self.lists, strict=True)
         )
+        self.has_upcast = any(op == Op.UPCAST for op, _, _ in self.steps)
         last = {arg: i for i, (_, args, _) in enumerate(self.steps) for arg in args}
         last |= {step: -1 for record in self.outputs for step in record}
         self.last_uses = tuple(

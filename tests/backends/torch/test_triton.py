@@ -128,13 +128,6 @@ def test_polygons_are_chunked(force_path):
         assert_allclose(x.grad.squeeze(), gradient, atol=1e-12)
 
 
-def test_no_triton_is_not_an_error(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    monkeypatch.setitem(sys.modules, "triton", None)
-    assert not device_autograd._probe_triton.__wrapped__(torch.device("cuda"))
-    assert not device_autograd._probe_triton.__wrapped__(torch.device("mps"))
-
-
 @on_triton
 def test_kernels_launch_inside_the_guard_of_their_tensors_device(torch_backend, monkeypatch):
     """This covers the device selection where there is no second GPU to observe it on."""

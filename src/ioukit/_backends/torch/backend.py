@@ -76,7 +76,7 @@ def promote_types(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
     working_dtype = result_dtype = torch.float64 if torch.float64 in float_dtypes else torch.float32
     if not float_dtypes:
         result_dtype = torch.get_default_dtype()
-    if len(float_dtypes) < 2 and a.device.type != "mps":  # MPS has no float64
+    if len(float_dtypes) < 2 and execution.has_float64(a):
         working_dtype = torch.float64
     return a.to(working_dtype), b.to(working_dtype), result_dtype
 

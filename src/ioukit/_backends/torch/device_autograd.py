@@ -1,7 +1,10 @@
 """Run programs on an accelerator, with autograd, and without synchronizing."""
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -32,13 +35,23 @@ def has_triton(device: torch.device) -> bool:
 
 @cache
 def _probe_triton(device: torch.device) -> bool:
-    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):
+    """Whether Triton can compile and launch a kernel on the device. If not, warn once."""
+    is_disabled = os.environ.get("IOUKIT_DISABLE_TRITON", "") not in ("", "0")
+    if is_disabled or device.type != "cuda" or not find_spec("triton"):
         return False
+    if torch.cuda.get_device_capability(device) < (7, 0):  # as torch.compile requires
+        return False
+    values = torch.ones(2, dtype=torch.float32, device=device)
     try:
-        import triton
-
-        triton.runtime.driver.active.get_current_target()
-    except Exception:  # not installed, or without the C compiler and headers that it needs
+        _import_launcher().scale_gradient(values[:1], values[1])
+    except Exception as error:  # Triton raises many types: for the architecture, or no C compiler
+        warnings.warn(
+            f"Triton cannot compile for {device}, so ioukit uses torch operations, which are "
+            f"slower. Set IOUKIT_DISABLE_TRITON=1 to select them without this warning. "
+            f"{type(error).__name__}: {error}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
         return False
     return True
 

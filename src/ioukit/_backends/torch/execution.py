@@ -22,11 +22,24 @@ def make_scalar(value: float, like: Tensor) -> Tensor:
     return torch.ones((), dtype=like.dtype, device=like.device) * value
 
 
+def has_float64(x: Tensor) -> bool:
+    """Whether the tensor's device has float64. Apple's GPUs do not."""
+    return x.device.type != "mps"
+
+
+def _needs_host(program: Program, x: Tensor) -> bool:
+    """Without its float64 steps, a thin polygon's IoU would be wrong in the second digit."""
+    return program.has_upcast and not has_float64(x)
+
+
 def compute_elementwise(
     program: Program, operands: Sequence[Tensor], parameters: Parameters, shape: tuple[int, ...]
 ) -> Tensor:
     if cpu_autograd.can_run(operands):
         return cast(Tensor, cpu_autograd.run_program(program, operands, parameters, shape))
+    if _needs_host(program, operands[0]):
+        result = compute_elementwise(program, [x.cpu() for x in operands], parameters, shape)
+        return result.to(operands[0].device)
     if device_autograd.can_run(operands):
         return device_autograd.run_job(Job(program, parameters, shape), operands)
     return interpreter.run(program, operands, parameters)[0]
@@ -48,7 +61,7 @@ def compute_sum(
         )
     if isinstance(divisor, Tensor):
         divisor = divisor.to(operands[0].dtype)
-    if device_autograd.can_run(tensors):
+    if device_autograd.can_run(tensors) and not _needs_host(program, operands[0]):
         return device_autograd.compute_sum(Job(program, parameters, shape), operands, divisor)
     total = compute_elementwise(program, operands, parameters, shape).sum()
     divisor = divisor if isinstance(divisor, Tensor) else make_scalar(divisor, total)
@@ -79,7 +92,7 @@ def compute_matrix(
     if cpu_autograd.can_run((a, b)) and not cpu_autograd.needs_gradient((a, b)):
         return cpu_autograd.compute_matrix(program, a, b, parameters, result_dtype)
     operands, shape = (a.unsqueeze(-2), b.unsqueeze(-3)), (*a.shape[:-1], b.shape[-2])
-    if device_autograd.can_run(operands):
+    if device_autograd.can_run(operands) and not _needs_host(program, a):
         job = Job(program, parameters, shape, is_matrix=a.ndim == 2)
         return device_autograd.run_job(job, operands)
     return compute_elementwise(program, operands, parameters, shape)

@@ -79,16 +79,15 @@ In a program with lists, every tensor ends with the outer and the inner axis.
 def run(program: Program, operands: Sequence[Tensor], parameters: Sequence[float]) -> list[Tensor]:
     """The program's outputs. Each broadcasts over the operands that it depends on."""
     dtype, device = operands[0].dtype, operands[0].device
-    upcast_dtype = torch.float32 if device.type == "mps" else torch.float64  # MPS has no float64
 
     def make_constant(value: float | str, is_float64: bool = False) -> Tensor:
-        constant_dtype = upcast_dtype if is_float64 else dtype
+        constant_dtype = torch.float64 if is_float64 else dtype
         number = getattr(torch.finfo(constant_dtype), value) if isinstance(value, str) else value
         return torch.full((), number, dtype=constant_dtype, device=device)
 
     def apply_op(op: Op, *args: Tensor) -> Any:
         if op in (Op.UPCAST, Op.DOWNCAST):
-            return args[0].to(upcast_dtype if op == Op.UPCAST else dtype)
+            return args[0].to(torch.float64 if op == Op.UPCAST else dtype)
         return LOWERINGS[op](*args)
 
     inputs = [_unpack_fields(x, program.element_ndims[i], program) for i, x in enumerate(operands)]

@@ -37,6 +37,8 @@ def decay_scores(
     results, maxima = torch.full_like(scores, -math.inf), scores.new_empty(len(offsets) - 1)
     block_size = 1024 if len(program.steps) < 400 else 256
     kernel = _build_kernel(program, shapes.dtype, block_size)
+    # With more threads than columns, two would share a score, and one could decay it twice.
+    warp_count = min(8, block_size // (64 if torch.version.hip else 32))
     max_work = choose_size(MAX_LAUNCH_WORK, small=600_000)
     step_limit = max_work // (max(count, 4 * block_size) * len(program.steps)) + 1
     for start in range(0, min(max_count, count), step_limit):
@@ -44,7 +46,9 @@ def decay_scores(
             break
         arguments = shapes, scores, offsets, results, maxima, *shapes.stride()
         step_count = min(step_limit, max_count - start)
-        launch_kernel(kernel, len(maxima), 8, *arguments, step_count, min_score, *parameters)
+        launch_kernel(
+            kernel, len(maxima), warp_count, *arguments, step_count, min_score, *parameters
+        )
     return results
 
 

@@ -56,6 +56,8 @@ class Kernel(NamedTuple):
     function: Any
     pointer_indices: list[int]
     binaries: dict[tuple[Any, ...], Any]
+    is_reusable: bool = True
+    """If not, the binary depends on the arguments too, and Triton selects it for each launch."""
 
 
 class KernelBuilder:
@@ -176,7 +178,9 @@ class KernelBuilder:
             do_not_specialize_on_alignment=names,
         )
         annotations = self._arguments.values()
-        return Kernel(function, [i for i, x in enumerate(annotations) if not x], {})
+        # On ROCm, an aligned pointer gets 32-bit offsets if its storage is under 2 GiB.
+        is_reusable = not (self._aligned_pointers and torch.version.hip)
+        return Kernel(function, [i for i, x in enumerate(annotations) if not x], {}, is_reusable)
 
 
 def launch_kernel(kernel: Kernel, block_count: int, warp_count: int, *arguments: Any) -> None:
@@ -184,7 +188,7 @@ def launch_kernel(kernel: Kernel, block_count: int, warp_count: int, *arguments:
     device = arguments[0].get_device()
     key = device, warp_count, *[arguments[i].dtype for i in kernel.pointer_indices]
     binary = kernel.binaries.get(key)
-    if binary is not None and device == torch.cuda.current_device():
+    if binary is not None and kernel.is_reusable and device == torch.cuda.current_device():
         # Triton's own argument binding takes longer than a small kernel runs. This is the call that
         # it ends with, less the metadata and hooks of its profiler.
         stream = triton.runtime.driver.active.get_current_stream(device)
