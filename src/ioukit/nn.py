@@ -79,7 +79,7 @@ class IoULoss(_LossModule):
     ) -> None:
         super().__init__()
         self.measure = get_measure(measure)
-        check_loss(self.measure, get_format(fmt, allow_masks=True), mode)
+        check_loss(self.measure, get_format(fmt), mode)
         check_reduction(reduction)
         self.fmt = fmt
         # Validate the format and the parameters at construction, so that errors precede training.
@@ -178,7 +178,7 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
             raise ValueError(f"version must be 1, 2 or 3; got {version!r}")
         check_reduction(reduction)
         self.version = int(version)
-        get_format(fmt)
+        get_format(fmt, "WiseIoULoss")
         self.fmt = fmt
         self.reduction = reduction
         self.momentum, self.alpha, self.delta, self.sync = momentum, alpha, delta, sync
@@ -223,7 +223,7 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
             raise TypeError(f"pred must be a torch.Tensor; got {type(pred).__name__}")
         check_reduction(self.reduction, normalizer)
         backend, operands, shape, dtype = prepare_loss_operands(
-            pred, target, weight, get_format(self.fmt)
+            pred, target, weight, get_format(self.fmt, shapes=pred)
         )
         weighted, options = weight is not None, (self.alpha, self.delta)
         buffer, is_distributed = self.running_mean, self.training and self._is_distributed()

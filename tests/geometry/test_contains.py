@@ -20,12 +20,12 @@ from tests.support.shape_oracle import (
 
 @cache
 def trace_contains(fmt):
-    box_format = FORMATS[fmt]
+    shape_format = FORMATS[fmt]
 
     def contain_point(inputs, _):
-        return [[where(box_format.decode_shape(inputs[0]).contains(inputs[1]), 1, 0)]]
+        return [[where(shape_format.decode_shape(inputs[0]).contains(inputs[1]), 1, 0)]]
 
-    widths = [box_format.field_count, box_format.dimensions]
+    widths = [shape_format.field_count, shape_format.dimensions]
     return trace(contain_point, widths, 0, (0,) if fmt == "polygon" else ())
 
 

@@ -8,11 +8,11 @@ import torch
 from numpy.testing import assert_allclose
 
 import ioukit as ik
-from ioukit._geometry.formats import FORMATS, FormatName
+from ioukit._geometry.formats import FORMATS, FormatName, MaskFormatName
 
 
 def test_format_name_lists_every_format():
-    assert get_args(FormatName) == tuple(FORMATS)
+    assert get_args(FormatName) + get_args(MaskFormatName) == tuple(FORMATS)
 
 
 def make_kitti_boxes(seed, count=30):

@@ -318,7 +318,7 @@ BOX = [0, 0, 1, 1]
         ([[BOX]], [[1]], {"weights": [-1]}, r"weights\[0\] must be at least 0"),
         ([[BOX]], [[1]], {"weights": [0]}, "must not all be 0"),
         ([[BOX]], [[1]], {"threshold": 55}, "threshold must be at most 1"),
-        ([[BOX]], [[1]], {"fmt": "polygon"}, "fuse_boxes needs boxes or intervals"),
+        ([[BOX]], [[1]], {"fmt": "polygon"}, "fuse_boxes does not support"),
         ([[BOX]], [[1]], {"fmt": "ltrb"}, "fuse_boxes does not support"),
     ],
 )

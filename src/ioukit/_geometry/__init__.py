@@ -1,9 +1,9 @@
 """The geometry that formulas use. Each shape class implements `Shape` in its own module."""
 
 from ioukit._geometry.shape import (
-    Alignment,
     Enclosure,
     NoMeaningError,
+    RelativeFrame,
     Shape,
     centre_distance_squared,
     centre_offset,
@@ -15,9 +15,9 @@ from ioukit._geometry.shape import (
 )
 
 __all__ = [
-    "Alignment",
     "Enclosure",
     "NoMeaningError",
+    "RelativeFrame",
     "Shape",
     "centre_distance_squared",
     "centre_offset",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from ioukit._geometry.interval import Interval, get_enclosing_length, get_overlap_length
-from ioukit._geometry.shape import Alignment, Enclosure, Shape
+from ioukit._geometry.shape import Enclosure, RelativeFrame, Shape
 from ioukit._graph.scalar import Scalar, Value, capped, logical_all, product, total, upcast, where
 
 
@@ -43,17 +43,12 @@ class Box(Shape):
     def axes(self) -> list[Interval]:
         return self._collapsed
 
-    @property
-    def footprint(self) -> "Box":
-        """The projection on the xy plane."""
-        return Box(self.intervals[:2])
-
     def scaled(self, factor: Value) -> Self:
         return type(self)([interval.scaled(factor) for interval in self.intervals])
 
-    def align_with(self, other: Self) -> Alignment:
+    def align_with(self, other: Self) -> RelativeFrame:
         offset = self.centre_offset(other)
-        return Alignment(self.sides, other.sides, offset, offset, None)
+        return RelativeFrame(self.sides, other.sides, offset, offset, None)
 
     @property
     def bounds(self) -> list[Interval]:

@@ -6,7 +6,7 @@ from typing import Self
 from ioukit._geometry import rectangles
 from ioukit._geometry.angle import Angle
 from ioukit._geometry.interval import Interval, get_enclosing_length, get_overlap_length
-from ioukit._geometry.shape import Alignment, Enclosure, Shape
+from ioukit._geometry.shape import Enclosure, RelativeFrame, Shape
 from ioukit._graph.scalar import (
     LARGEST,
     ZERO,
@@ -101,7 +101,7 @@ class RotatedBox(Shape):
     def scaled(self, factor: Value) -> Self:
         return type(self)([interval.scaled(factor) for interval in self.intervals], self.angle)
 
-    def align_with(self, other: Self) -> Alignment:
+    def align_with(self, other: Self) -> RelativeFrame:
         dx, dy = map(_get_offset, other._centre, self._centre)
         offset_a, offset_b = (
             list(map(downcast, project_on_axes(dx, dy, x._cos, x._sin))) for x in (self, other)
@@ -113,7 +113,7 @@ class RotatedBox(Shape):
             return [where(is_transposed, pair[1], pair[0]), where(is_transposed, pair[0], pair[1])]
 
         sin = where(is_transposed, cos, sin)
-        return Alignment(
+        return RelativeFrame(
             self.sides, permute_axes(other.sides), offset_a, permute_axes(offset_b), sin * sin
         )
 

@@ -21,7 +21,7 @@ class Enclosure(NamedTuple):
     diameter_squared: Scalar
 
 
-class Alignment(NamedTuple):
+class RelativeFrame(NamedTuple):
     """Two boxes in their local frames, with b's axes permuted to be closest to a's."""
 
     a_sides: list[Scalar]
@@ -79,7 +79,7 @@ class Shape(ABC):
     def scaled(self, factor: Value) -> Self:
         """This shape with each side multiplied by a positive factor, about its own centre."""
 
-    def align_with(self, other: Self) -> Alignment:
+    def align_with(self, other: Self) -> RelativeFrame:
         raise NoMeaningError("an axis-aligned box, an interval or a rotated 2-D box")
 
     def project_on_normals(self, other: Self) -> list[tuple[Interval, Interval]]:

@@ -23,9 +23,9 @@ def get_batch_shape(**arrays: tuple[Any, int]) -> tuple[int, ...]:
 def get_shape_count(shapes: Any, name: str, fmt: Format) -> int:
     """Return N for an array of shape (..., N, fields)."""
     if shapes.ndim <= fmt.element_ndim:
-        fields = fmt.field_count if fmt.element_ndim == 1 else "K, 2"
         raise ValueError(
-            f"{name} must have shape (..., N, {fields}) for {fmt.name!r}; got {tuple(shapes.shape)}"
+            f"{name} must have shape (..., N, {fmt.element_axes}) for {fmt.name!r}; "
+            f"got {tuple(shapes.shape)}"
         )
     count: int = shapes.shape[-fmt.element_ndim - 1]
     return count

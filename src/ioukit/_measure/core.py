@@ -134,15 +134,15 @@ class Measure:
             return result
         if isinstance(a, Shape):  # inside another formula
             return self._formula.compute_value(a, b, self._parameters)
-        box_format = get_format(fmt, allow_masks=True)
-        if box_format.is_mask:
-            return masks.compute_elements(self._formula, self._parameters, a, b, box_format)
-        backend, a, b, dtype = prepare_pair(a, b, "a", "b", box_format)
+        shape_format = get_format(fmt, shapes=a)
+        if shape_format.is_mask:
+            return masks.compute_elements(self._formula, self._parameters, a, b, shape_format)
+        backend, a, b, dtype = prepare_pair(a, b, "a", "b", shape_format)
         hint = ". For all pairs, use .pairwise(a, b)"
         shape = validation.get_paired_shape(
-            a, b, "a and b", box_format.element_ndim, box_format.element_ndim, hint
+            a, b, "a and b", shape_format.element_ndim, shape_format.element_ndim, hint
         )
-        program = get_pair_program(self._formula.key, box_format.name)
+        program = get_pair_program(self._formula.key, shape_format.name)
         self._plans.add(("call", fmt), "elementwise", program, (a, b), self._parameters)
         result = backend.compute_elementwise(program, (a, b), self._parameters, shape)
         return backend.cast(result, dtype)
@@ -175,17 +175,16 @@ class Measure:
             and (result := plan(a, b)) is not None
         ):
             return result
-        box_format = get_format(fmt, allow_masks=True)
-        if box_format.is_mask:
-            return masks.compute_pairwise(self._formula, self._parameters, a, b, box_format, out)
-        box_format.check_absolute(".pairwise")
-        backend, a, b, dtype = prepare_pair(a, b, "a", "b", box_format)
+        shape_format = get_format(fmt, ".pairwise", a)
+        if shape_format.is_mask:
+            return masks.compute_pairwise(self._formula, self._parameters, a, b, shape_format, out)
+        backend, a, b, dtype = prepare_pair(a, b, "a", "b", shape_format)
         # Promoted operands may match a plan. Only the general path writes a narrower result.
         plan = self._plans.find(fmt, a) if out is None and a.dtype == dtype else None
         if plan and (result := plan(a, b)) is not None:
             return result
-        program = get_pair_program(self._formula.key, box_format.name)
-        get_shape = partial(validation.get_matrix_shape, a, b, box_format)
+        program = get_pair_program(self._formula.key, shape_format.name)
+        get_shape = partial(validation.get_matrix_shape, a, b, shape_format)
         if out is not None:
             validation.check_output(out, a, get_shape(), dtype)
             return write_pairwise(program, a, b, self._parameters, out)
@@ -231,8 +230,8 @@ class Measure:
         >>> ik.iou.best([[0, 0, 2, 2], [2, 0, 4, 2]], [[0, 0, 4, 2], [0, 0, 2, 2]])
         (array([1. , 0.5]), array([1, 0]))
         """
-        box_format = get_format(fmt, allow_masks=True)
-        return matching.find_best(self._formula, self._parameters, a, b, box_format, valid)
+        shape_format = get_format(fmt, ".best", a)
+        return matching.find_best(self._formula, self._parameters, a, b, shape_format, valid)
 
     @overload
     def topk(
@@ -275,8 +274,8 @@ class Measure:
         >>> ik.iou.topk([[0, 0, 2, 2]], [[0, 0, 4, 2], [5, 5, 6, 6], [0, 0, 2, 2]], 2)
         (array([[1. , 0.5]]), array([[2, 0]]))
         """
-        box_format = get_format(fmt, allow_masks=True)
-        return matching.find_top_k(self._formula, self._parameters, a, b, box_format, k, valid)
+        shape_format = get_format(fmt, ".topk", a)
+        return matching.find_top_k(self._formula, self._parameters, a, b, shape_format, k, valid)
 
     @overload
     def pairs(
@@ -304,8 +303,8 @@ class Measure:
         >>> ik.iou.pairs([[0, 0, 2, 2], [2, 0, 4, 2]], [[0, 0, 4, 2], [0, 0, 2, 2]], above=0.4)
         (array([0, 0, 1]), array([0, 1, 0]), array([0.5, 1. , 0.5]))
         """
-        box_format = get_format(fmt, allow_masks=True)
-        return matching.find_pairs(self._formula, self._parameters, a, b, box_format, above)
+        shape_format = get_format(fmt, ".pairs", a)
+        return matching.find_pairs(self._formula, self._parameters, a, b, shape_format, above)
 
     @overload
     def loss(
@@ -366,14 +365,14 @@ class Measure:
             result = run_loss_plan(plan, pred, target, weight, reduction, normalizer)
             if result is not None:
                 return result
-        box_format, formula = get_format(fmt, allow_masks=True), self._formula
-        check_loss(self, box_format, mode)
+        shape_format, formula = get_format(fmt, shapes=pred), self._formula
+        check_loss(self, shape_format, mode)
         validation.check_reduction(reduction, normalizer)
-        if box_format.is_mask:
-            arguments = pred, target, box_format, mode, weight, reduction, normalizer
+        if shape_format.is_mask:
+            arguments = pred, target, shape_format, mode, weight, reduction, normalizer
             return masks.compute_loss(formula, self._parameters, *arguments)
-        backend, operands, shape, dtype = prepare_loss_operands(pred, target, weight, box_format)
-        program = get_pair_program(formula.key, box_format.name, mode, weight is not None)
+        backend, operands, shape, dtype = prepare_loss_operands(pred, target, weight, shape_format)
+        program = get_pair_program(formula.key, shape_format.name, mode, weight is not None)
         self._plans.add(
             options,
             "elementwise" if reduction == "none" else "sum",
@@ -417,12 +416,14 @@ class Measure:
             target = backend.detach(backend.as_array(target, "target", pred))
             if (result := plan(backend.detach(pred), target)) is not None:
                 return result
-        box_format = get_format(fmt)
-        check_loss(self, box_format, mode)
+        shape_format = get_format(fmt, ".gradient", pred)
+        check_loss(self, shape_format, mode)
         detached = backend.detach(backend.as_array(pred, "pred"))
-        backend, pred, target, dtype = prepare_pair(detached, target, "pred", "target", box_format)
-        shape = validation.get_loss_shape(pred, target, box_format.element_ndim)
-        program = get_gradient_program(self._formula.key, box_format.name, mode)
+        backend, pred, target, dtype = prepare_pair(
+            detached, target, "pred", "target", shape_format
+        )
+        shape = validation.get_loss_shape(pred, target, shape_format.element_ndim)
+        program = get_gradient_program(self._formula.key, shape_format.name, mode)
         operands = pred, backend.detach(target)
         self._plans.add(options, "elementwise", program, operands, self._parameters)
         result = backend.compute_elementwise(program, operands, self._parameters, shape)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ioukit._geometry.formats import FORMATS
 from ioukit._graph.operations import Op
-from ioukit._graph.program import Record, sort_topologically, trace
+from ioukit._graph.program import Record, sort_topologically
 from ioukit._graph.scalar import Scalar
 from ioukit._measure.programs import Formula, get_formula_by_key
 
@@ -45,12 +45,7 @@ def _prove_nonpositive(key: str, format_name: str, parameter_values: tuple[float
             upper_bounds.append(_compute_range(value, assumptions)[1])
         return [[value]]
 
-    trace(
-        bound_formula,
-        [fmt.field_count] * 2,
-        len(parameter_values),
-        (0, 1) if fmt.element_ndim == 2 else (),
-    )
+    fmt.trace(bound_formula, 2, parameter_count=len(parameter_values))
     return max(upper_bounds) <= 0
 
 

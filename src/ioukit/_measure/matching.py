@@ -110,7 +110,6 @@ def _validate_inputs(
     formula: Formula, a: Any, b: Any, fmt: Format, operation: str
 ) -> tuple[Backend, Any, Any, Any]:
     formula.check_ranks(operation)
-    fmt.check_absolute(operation)
     return prepare_pair(a, b, "a", "b", fmt)
 
 

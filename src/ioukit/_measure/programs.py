@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate
 from weakref import WeakValueDictionary
 
-from ioukit._geometry.formats import FORMATS, MASK_FORMATS, Format
+from ioukit._geometry.formats import FORMATS, Format
 from ioukit._geometry.shape import NoMeaningError, Shape
 from ioukit._graph.autodiff import differentiate
 from ioukit._graph.lists import reduce_all, reduce_sum
@@ -166,9 +166,7 @@ def _evaluate_formula(
     try:
         return formula.compute_value(a, b, parameters)
     except NoMeaningError as requirement:
-        raise ValueError(
-            f"{formula.name} does not support fmt={fmt.name!r}: it requires {requirement}"
-        ) from None
+        raise fmt.make_unsupported_error(formula.name, requirement) from None
 
 
 def _trace_mask_pair(formula: Formula, fmt: Format, mode: str | None, weighted: bool) -> Program:
@@ -199,9 +197,9 @@ def get_pair_program(
     Its inputs are a, b and, if `weighted`, a weight. For masks, a and b are replaced by three
     numbers: their areas and their intersection.
     """
-    if fmt_name in MASK_FORMATS:
-        return _trace_mask_pair(get_formula_by_key(key), MASK_FORMATS[fmt_name], mode, weighted)
     formula, fmt = get_formula_by_key(key), FORMATS[fmt_name]
+    if fmt.is_mask:
+        return _trace_mask_pair(formula, fmt, mode, weighted)
 
     def compute_outputs(inputs: list[Record], parameters: Record) -> list[Record]:
         first, second, *weights = inputs
@@ -225,15 +223,7 @@ def get_pair_program(
         value = propagate_nan(value, a_marker + b_marker, map(reduce_sum, [*first, *second]))
         return [[value if ignored is None else where(ignored, 0, weights[0][0] * value)]]
 
-    field_counts = (
-        [fmt.field_count, fmt.field_count, 1] if weighted else [fmt.field_count, fmt.field_count]
-    )
-    return trace(
-        compute_outputs,
-        field_counts,
-        len(formula.parameter_names),
-        (0, 1) if fmt.element_ndim == 2 else (),
-    )
+    return fmt.trace(compute_outputs, 2, [1] * weighted, len(formula.parameter_names))
 
 
 @cache_per_formula

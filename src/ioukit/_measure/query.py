@@ -4,8 +4,8 @@ import math
 from functools import partial
 
 from ioukit._backends.protocol import Query, SearchBounds
-from ioukit._geometry.formats import FORMATS, BoxFormat, Format
-from ioukit._graph.program import Program, Record, cache_trace, trace
+from ioukit._geometry.formats import FORMATS, Format
+from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._graph.scalar import EPSILON, Scalar, is_finite, where
 from ioukit._measure.empty_shapes import is_nonpositive_for_empty_shapes
 from ioukit._measure.programs import Formula, get_pair_program
@@ -44,7 +44,7 @@ def _make_bounds(
     ):
         max_pruned_size = 0.0
     min_iou = max(min(threshold, 1) - _MARGIN, 0.0) if formula.at_most_iou else 0.0
-    scale = (1 - min_iou) / (1 + min_iou) if isinstance(fmt, BoxFormat) else 1
+    scale = (1 - min_iou) / (1 + min_iou) if fmt.is_axis_aligned else 1
     return SearchBounds(
         _get_bounds_program(fmt.name, min_iou > 0),
         (0.5 * scale * (1 + _MARGIN), min_iou, max_pruned_size),
@@ -68,4 +68,4 @@ def _get_bounds_program(format_name: str, with_size: bool) -> Program:
             bounds += [min_iou * shape.size, -shape.size]
         return [[where(shape.size <= max_pruned_size, math.inf, x) for x in bounds]]
 
-    return trace(compute_bounds, [fmt.field_count], 3, (0,) if fmt.element_ndim == 2 else ())
+    return fmt.trace(compute_bounds, 1, parameter_count=3)

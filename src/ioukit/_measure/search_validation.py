@@ -8,9 +8,9 @@ from ioukit._geometry.formats import Format
 
 def check_unbatched(shapes: Any, name: str, fmt: Format) -> None:
     if shapes.ndim != fmt.element_ndim + 1:
-        fields = fmt.field_count if fmt.element_ndim == 1 else "K, 2"
         raise ValueError(
-            f"{name} must have shape (N, {fields}) for {fmt.name!r}; got {tuple(shapes.shape)}"
+            f"{name} must have shape (N, {fmt.element_axes}) for {fmt.name!r}; "
+            f"got {tuple(shapes.shape)}"
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ioukit._backends import Backend
-from ioukit._geometry.formats import MAX_VERTICES, Format
+from ioukit._geometry.formats import Format
 from ioukit._utils.names import make_choice_error
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -15,33 +15,7 @@ def validate_shapes(backend: Backend, x: Any, name: str, fmt: Format, like: Any 
     """Return x as an array of shapes in a format."""
     x = backend.as_array(x, name, like)
     backend.check_format(x, name, fmt.name)
-    return (
-        validate_fields(x, name, fmt.field_count, fmt.name)
-        if fmt.element_ndim == 1
-        else _validate_polygons(x, name)
-    )
-
-
-def validate_fields(x: Any, name: str, width: int, fmt: str) -> Any:
-    """Return x if it has shape (..., width). An empty list becomes (0, width)."""
-    shape = x.shape
-    if shape and shape[-1] == width:
-        return x
-    if shape == (0,):
-        return x.reshape(0, width)
-    raise ValueError(f"{name} must have shape (..., {width}) for {fmt!r}; got {tuple(shape)}")
-
-
-def _validate_polygons(x: Any, name: str) -> Any:
-    shape = tuple(x.shape)
-    if shape == (0,):
-        return x.reshape(0, 3, 2)
-    if len(shape) < 2 or shape[-1] != 2 or not 3 <= shape[-2] <= MAX_VERTICES:
-        raise ValueError(
-            f"{name} must have shape (..., K, 2) for 'polygon', with K from 3 to {MAX_VERTICES} "
-            f"vertices; got {shape}"
-        )
-    return x
+    return fmt.validate_layout(x, name)
 
 
 def broadcast_shapes(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...] | None:
@@ -78,7 +52,7 @@ def get_matrix_shape(a: Any, b: Any, fmt: Format) -> tuple[int, ...]:
     first, second = tuple(a.shape)[: -fmt.element_ndim], tuple(b.shape)[: -fmt.element_ndim]
     batch = broadcast_shapes(first[:-1], second[:-1])
     if batch is None or not first or not second:
-        element_axes = fmt.field_count if fmt.element_ndim == 1 else "K, 2"
+        element_axes = fmt.element_axes
         raise ValueError(
             f"a and b must have shapes (..., N, {element_axes}) and (..., M, {element_axes}), with "
             f"leading axes that broadcast; got {tuple(a.shape)} and {tuple(b.shape)}"
@@ -86,16 +60,16 @@ def get_matrix_shape(a: Any, b: Any, fmt: Format) -> tuple[int, ...]:
     return *batch, first[-1], second[-1]
 
 
-def get_loss_shape(pred: Any, target: Any, depth: int) -> tuple[int, ...]:
+def get_loss_shape(pred: Any, target: Any, element_ndim: int) -> tuple[int, ...]:
     if pred.ndim != target.ndim:
-        element_axes = ", :" * depth
+        element_axes = ", :" * element_ndim
         raise ValueError(
             "pred and target must have the same number of axes; "
             f"got shapes {tuple(pred.shape)} and {tuple(target.shape)}. "
             f"For all pairs, pass pred[..., :, None{element_axes}] "
             f"and target[..., None, :{element_axes}]"
         )
-    return get_paired_shape(pred, target, "pred and target", depth, depth)
+    return get_paired_shape(pred, target, "pred and target", element_ndim, element_ndim)
 
 
 def validate_weight(backend: Backend, weight: Any, like: Any, shape: tuple[int, ...]) -> Any:

@@ -6,15 +6,14 @@ from ioukit._backends import get_backend
 from ioukit._geometry.box import Box
 from ioukit._geometry.formats import (
     AnyFormatName,
-    BoxFormat,
     Format,
     FormatName,
     MaskFormatName,
     get_format,
+    validate_fields,
 )
-from ioukit._geometry.polygon import Polygon
-from ioukit._geometry.rotated import YawBox3D
-from ioukit._graph.program import Program, Record, cache_trace, trace
+from ioukit._geometry.interval import Interval
+from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._measure import validation
 from ioukit._measure.plans import PlanCache
 from ioukit._operators.masks import compute_mask_boxes, convert_masks
@@ -64,9 +63,8 @@ def convert(
     plan = _PLANS.find((from_fmt, to_fmt), boxes) if points is None else None
     if plan and (result := plan(boxes)) is not None:
         return result
-    source, target = get_format(from_fmt, "from_fmt", True), get_format(to_fmt, "to_fmt", True)
+    source, target = _get_formats(boxes, from_fmt, to_fmt, points)
     _check_dimensions(source, target)
-    _check_points_apply(points, source, target)
     if target.is_mask:
         if not source.is_mask:
             raise ValueError(
@@ -113,12 +111,11 @@ def bounding_box(
     >>> ik.bounding_box([1, 2, 3, 4, 5, 6, 0.5], "cxcyczwhd_yaw", "cxcywh_rad_cw")
     array([1. , 2. , 4. , 5. , 0.5])
     """
-    source, target = get_format(from_fmt, "from_fmt", True), get_format(to_fmt, "to_fmt", True)
-    if target.name == "polygon" or target.is_mask:
+    source, target = _get_formats(shapes, from_fmt, to_fmt, points)
+    if target.is_list or target.is_mask:
         raise ValueError(f"to_fmt must be a box format; got {to_fmt!r}")
-    _check_points_apply(points, source, target)
     if source.is_mask:
-        if not isinstance(target, BoxFormat) or target.dimensions != 2:
+        if not target.is_axis_aligned or target.dimensions != 2:
             raise ValueError(f"to_fmt must be an axis-aligned 2-D format for masks; got {to_fmt!r}")
         shapes, source = compute_mask_boxes(shapes, source), get_format("xyxy")
     if (source.dimensions, target.dimensions) != (3, 2):
@@ -137,9 +134,12 @@ def _check_dimensions(source: Format, target: Format) -> None:
         )
 
 
-def _check_points_apply(points: Any, source: Format, target: Format) -> None:
+def _get_formats(shapes: Any, from_fmt: str, to_fmt: str, points: Any) -> tuple[Format, Format]:
+    source = get_format(from_fmt, shapes=shapes, argument="from_fmt")
+    target = get_format(to_fmt, shapes=shapes, argument="to_fmt")
     if points is not None and not (source.is_relative or target.is_relative):
         raise ValueError(f"points apply only to 'ltrb'; got {source.name!r} to {target.name!r}")
+    return source, target
 
 
 def _run_conversion(shapes: Any, name: str, source: Format, target: Format, points: Any) -> Any:
@@ -154,9 +154,7 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
         shapes, _, dtype = backend.promote_types(shapes, shapes)
         operands, shape = [shapes], tuple(shapes.shape)[: -source.element_ndim]
     else:
-        points = validation.validate_fields(
-            backend.as_array(points, "points", shapes), "points", 2, "ltrb"
-        )
+        points = validate_fields(backend.as_array(points, "points", shapes), "points", 2, "ltrb")
         shapes, points, dtype = backend.promote_types(shapes, points)
         operands = [shapes, points]
         shape = validation.get_paired_shape(
@@ -170,8 +168,8 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
     ):
         _PLANS.add((source.name, target.name), "elementwise", program, operands, ())
     result = backend.compute_elementwise(program, operands, (), shape)
-    if target.element_ndim > source.element_ndim:
-        result = result.reshape(*shape, 4, 2)
+    if target.encoded_shape and not source.is_list:
+        result = result.reshape(*shape, *target.encoded_shape)
     return backend.cast(result, dtype)
 
 
@@ -183,17 +181,9 @@ def _get_conversion_program(from_fmt: str, to_fmt: str, has_points: bool) -> Pro
         if source is target:
             return inputs[:1]
         shape = source.decode_shape(inputs[0])
-        if source.dimensions > target.dimensions:
-            assert isinstance(shape, Box | YawBox3D)
-            shape = shape.footprint
         if source.is_relative != target.is_relative:
             shifts = [x if source.is_relative else -x for x in inputs[1]]
-            shape = Box([axis.shifted(x) for axis, x in zip(shape.bounds, shifts, strict=True)])
-        elif isinstance(target, BoxFormat):
-            shape = Box(shape.bounds)
-        elif isinstance(shape, Polygon):
-            shape = shape.find_min_area_box()
+            shape = Box(list(map(Interval.shifted, shape.bounds[:2], shifts)))
         return [target.encode_shape(shape)]
 
-    field_counts = [source.field_count, 2] if has_points else [source.field_count]
-    return trace(convert_fields, field_counts, list_inputs=(0,) if source.element_ndim == 2 else ())
+    return source.trace(convert_fields, 1, [2] * has_points)

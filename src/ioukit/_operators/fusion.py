@@ -5,7 +5,6 @@ Both run on the CPU, whatever the device of their inputs.
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, overload
 
 import numpy as np
@@ -13,8 +12,8 @@ import numpy as np
 from ioukit._backends import Backend, get_backend
 from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.protocol import Query, SearchBounds
-from ioukit._geometry.formats import BoxFormat, Format, FormatName, get_format
-from ioukit._graph.program import Program, Record, cache_trace, trace
+from ioukit._geometry.formats import Format, FormatName, get_format
+from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._graph.scalar import EPSILON, Scalar, is_finite, total, where
 from ioukit._measure import Measure, is_built_in, validation
 from ioukit._measure.search_validation import check_unbatched, validate_per_box
@@ -33,8 +32,6 @@ from ioukit._utils.validation import validate_number
 from ioukit.measures import ios, iou
 from ioukit.parts import sqrt
 
-_CORNER_FORMATS: dict[int, FormatName] = {1: "interval", 2: "xyxy", 3: "xyzxyz"}
-_ROTATED_FORMATS: dict[int, FormatName] = {2: "cxcywh_rad_cw", 3: "cxcyczwhd_yaw"}
 _FOOTPRINT_COLUMNS = {2: [0, 1, 2, 3, 4], 3: [0, 1, 3, 4, 6]}
 
 
@@ -106,28 +103,31 @@ def merge_boxes(
     output_indices[order] = clusters = ranks[positions]
     return (
         _wrap_result(
-            backend, _enclose(boxes, kept, clusters, fmt), like, detections.result_box_dtype
+            backend,
+            _enclose_clusters(boxes, kept, clusters, options.fmt),
+            like,
+            detections.result_box_dtype,
         ),
         _wrap_result(backend, scores[order[kept]], like, detections.result_score_dtype),
         _wrap_result(backend, output_indices, like, backend.xp.int64),
     )
 
 
-def _enclose(boxes: Array, kept: Array, clusters: Array, fmt: FormatName) -> Array:
+def _enclose_clusters(boxes: Array, kept: Array, clusters: Array, shape_format: Format) -> Array:
     """The smallest box around each cluster. `kept` indexes each cluster's best member."""
-    box_format, result = get_format(fmt), boxes.take(kept, 0)
-    is_rotated, axis_count = not isinstance(box_format, BoxFormat), box_format.dimensions
-    working_fmt = (_ROTATED_FORMATS if is_rotated else _CORNER_FORMATS)[axis_count]
+    fmt: Any = shape_format.name
+    working_fmt: Any = shape_format.canonical_name
+    result, is_rotated = boxes.take(kept, 0), not shape_format.is_axis_aligned
     if is_rotated or fmt != working_fmt:
         boxes = convert(boxes.astype(np.float64), fmt, working_fmt)
     merged = boxes.take(kept, 0)
     if not is_rotated:
         for column, values in enumerate(boxes.T):
-            (np.minimum if column < axis_count else np.maximum).at(
+            (np.minimum if column < shape_format.dimensions else np.maximum).at(
                 merged[:, column], clusters, values
             )
     elif len(kept):
-        _enclose_rotated(boxes, clusters, merged)
+        _enclose_rotated_clusters(boxes, clusters, merged)
     if fmt != working_fmt:
         merged = convert(merged, working_fmt, fmt)
     # A box that merged with no other keeps its exact coordinates.
@@ -136,7 +136,7 @@ def _enclose(boxes: Array, kept: Array, clusters: Array, fmt: FormatName) -> Arr
     return result
 
 
-def _enclose_rotated(boxes: Array, clusters: Array, merged: Array) -> None:
+def _enclose_rotated_clusters(boxes: Array, clusters: Array, merged: Array) -> None:
     """Update `merged` in place. It starts as each cluster's best member, whose heading it keeps."""
     from ioukit._backends.host import find_min_area_boxes  # imports Numba
 
@@ -235,7 +235,7 @@ def fuse_boxes(
         scores,
         host.argsort_descending(weighted_scores, rows=boxes),
         labels,
-        host.FieldLayout(*_describe_fields(options.fmt)),
+        options.fmt.box_layout,
     )
     scores = totals / np.maximum(sizes, model_count) * (model_count / total_weight)
     scores = np.minimum(scores, best_scores)
@@ -252,12 +252,7 @@ def _validate_options(
     boxes: Any, operation: str, measure: Measure | str, fmt: str, threshold: float
 ) -> Options:
     check_not_exporting(boxes, operation)
-    options = validate_options(measure, fmt, threshold, None, None, operation=operation)
-    if options.fmt.element_ndim > 1:
-        raise ValueError(
-            f"{operation} needs boxes or intervals; got fmt={fmt!r}. For the minimum-area boxes of "
-            "polygons, use ik.bounding_box(polygons, 'polygon', 'cxcywh_rad_cw')"
-        )
+    options = validate_options(operation, boxes, measure, fmt, threshold)
     if options.threshold > 1 and is_built_in(options.measure):
         raise ValueError(
             f"threshold must be at most 1, the maximum of {options.measure.name}; got {threshold!r}"
@@ -340,16 +335,6 @@ def _wrap_result(backend: Backend, x: Array, like: Any, dtype: Any) -> Any:
     return backend.xp.asarray(x, dtype=dtype, device=like.device)
 
 
-@cache
-def _describe_fields(fmt: Format) -> tuple[int, int, bool, int, float]:
-    """The members of the format's `FieldLayout`."""
-    axis_count, start = fmt.dimensions, fmt.size_start
-    if isinstance(fmt, BoxFormat):
-        return axis_count, start, fmt.name == _CORNER_FORMATS[axis_count], 0, 0.0
-    rotated_start = start + (fmt.name == "kitti")  # its height comes first
-    return axis_count, start, False, rotated_start, 90.0 if "_deg_" in fmt.name else math.pi / 2
-
-
 def _make_fusion_query(options: Options) -> Query:
     """NMS's query, with bounds that still hold as a cluster's mean moves."""
     query, fmt = options.make_query(options.threshold), options.fmt
@@ -372,7 +357,8 @@ def _get_convex_bounds_program(format_name: str) -> Program:
     is not linear either, so the size interval bounds an axis-aligned box's sum of sides instead.
     """
     fmt = get_format(format_name)
-    *_, first_rotated_size, quarter_turn = _describe_fields(fmt)
+    assert fmt.box_layout is not None
+    *_, first_rotated_size, quarter_turn = fmt.box_layout
 
     def compute_bounds(inputs: list[Record], parameters: Record) -> list[Record]:
         bounds: list[Scalar] = []
@@ -389,4 +375,4 @@ def _get_convex_bounds_program(format_name: str) -> Program:
             bounds += [where(is_finite(size), min_iou * size, 0), -size * (1 + 16 * EPSILON)]
         return [bounds]
 
-    return trace(compute_bounds, [fmt.field_count], 2)
+    return fmt.trace(compute_bounds, 1, parameter_count=2)

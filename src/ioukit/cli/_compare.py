@@ -33,8 +33,8 @@ def compare_shapes(
     """Print every measure of two shapes, and optionally plot them."""
     if plot:
         _output.validate_output_path(plot)
-    box_format = get_format(fmt, "--fmt")
-    a_shape, b_shape = parse_shape(a, "A", box_format), parse_shape(b, "B", box_format)
+    shape_format = get_format(fmt, "compare", argument="--fmt")
+    a_shape, b_shape = parse_shape(a, "A", shape_format), parse_shape(b, "B", shape_format)
     measures = parse_measures(measure, fmt) if measure else _comparison.get_default_measures(fmt)
     results = _comparison.compute_measures(a_shape, b_shape, fmt, measures)
     if as_json:

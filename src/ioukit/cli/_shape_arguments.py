@@ -30,26 +30,26 @@ def parse_numbers(text: str, name: str) -> Array:
     return np.array(numbers)
 
 
-def parse_shape(text: str, name: str, box_format: Format) -> Array:
+def parse_shape(text: str, name: str, shape_format: Format) -> Array:
     """Parse one shape. Inverted boxes and self-intersecting polygons are probably typos."""
     numbers = parse_numbers(text, name)
     received = f"got {len(numbers)} in {text!r}"
-    if box_format.element_ndim == 2:
+    if shape_format.is_list:
         if len(numbers) % 2 or len(numbers) < 6:
             raise ValueError(f"{name} must be x,y for each of 3 or more vertices; {received}")
-        polygon = validate_single_shape(numbers.reshape(-1, 2), name, box_format)
+        polygon = validate_single_shape(numbers.reshape(-1, 2), name, shape_format)
         if is_self_intersecting(polygon) and not is_crossed_quadrilateral(polygon):
             raise ValueError(
                 f"{name} has edges that cross, so list its vertices in order: {text!r}"
             )
         return polygon
-    if len(numbers) != box_format.field_count:
+    if len(numbers) != shape_format.field_count:
         raise ValueError(
-            f"{name} must be {box_format.field_count} numbers for --fmt {box_format.name}; "
+            f"{name} must be {shape_format.field_count} numbers for --fmt {shape_format.name}; "
             f"{received}"
         )
-    if is_inverted(numbers, box_format):
+    if is_inverted(numbers, shape_format):
         raise ValueError(
-            f"{name} has a negative side when read as --fmt {box_format.name}: {text!r}"
+            f"{name} has a negative side when read as --fmt {shape_format.name}: {text!r}"
         )
     return numbers

@@ -235,9 +235,4 @@ def _trace_overlap(key: str) -> Program:
 @cache_trace
 def _trace_area(fmt: str) -> Program:
     shape_format = FORMATS[fmt]
-    return trace(
-        lambda inputs, _: [[shape_format.decode_shape(inputs[0]).size]],
-        [shape_format.field_count],
-        0,
-        (0,) if fmt == "polygon" else (),
-    )
+    return shape_format.trace(lambda inputs, _: [[shape_format.decode_shape(inputs[0]).size]], 1)

@@ -162,5 +162,5 @@ def validate_iou_type(iou_type: str, fmt: str | None = None) -> None:
 
 
 def validate_fmt(fmt: str) -> str:
-    get_format(fmt).check_absolute("evaluation")
+    get_format(fmt, "evaluate")
     return fmt

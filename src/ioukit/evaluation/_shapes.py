@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +16,6 @@ NORMALIZABLE_FORMATS = (*AXIS_ALIGNED_FORMATS, "polygon")
 MAX_NORMALIZED_COORDINATE = 1.5
 """Coordinates that are all below this are taken to be normalized, not pixels."""
 
-_CORNER_FORMATS = ("xyxy", "interval", "xyzxyz")
 # Far above any real coordinate, and low enough that areas and their squares stay finite.
 _MAX_COORDINATE = 1e30
 
@@ -42,14 +41,14 @@ class Shapes:
     @staticmethod
     def from_flat(fmt: str, numbers: Array, lengths: Array) -> "Shapes":
         """Build from concatenated rows, where row i has lengths[i] numbers."""
-        if fmt == "polygon":
+        if FORMATS[fmt].is_list:
             return Shapes(fmt, numbers.reshape(-1, 2), _accumulate(lengths // 2))
         return Shapes(fmt, numbers.reshape(-1, FORMATS[fmt].field_count))
 
     @staticmethod
     def from_arrays(fmt: str, arrays: Sequence[Array]) -> "Shapes":
         """Concatenate (N, field_count) arrays, or (N, K, 2) arrays whose K may differ."""
-        if fmt != "polygon":
+        if not FORMATS[fmt].is_list:
             return Shapes(fmt, np.concatenate([np.empty((0, FORMATS[fmt].field_count)), *arrays]))
         vertices, counts = [np.empty((0, 2))], [np.empty(0, np.int64)]
         for polygons in arrays:
@@ -104,7 +103,7 @@ class Shapes:
 
     def compute_bounding_boxes(self) -> "Shapes":
         """Return the axis-aligned box around each shape, in a corner format."""
-        fmt: Any = _CORNER_FORMATS[(2, 1, 3).index(FORMATS[self.fmt].dimensions)]
+        fmt = FORMATS[self.fmt].bounds_name
         if self.offsets is None:
             source_fmt = cast("FormatName", self.fmt)
             return Shapes(fmt, np.asarray(bounding_box(self.values, source_fmt, fmt)))
@@ -123,10 +122,11 @@ class Shapes:
         values, rows = self.values, np.empty(0, np.int64)
         if not max(-values.min(initial=0), values.max(initial=0)) <= _MAX_COORDINATE:
             rows = self.find_rows(~(abs(values) <= _MAX_COORDINATE))
-        fmt = FORMATS[self.fmt]
-        for axis in range(fmt.dimensions if self.offsets is None else 0):
-            minimum = values[:, axis] if self.fmt in _CORNER_FORMATS else 0
-            rows = np.union1d(rows, np.flatnonzero(values[:, fmt.size_start + axis] < minimum))
+        if layout := FORMATS[self.fmt].box_layout:
+            for axis in range(layout.axis_count):
+                minimum = values[:, axis] if layout.has_ends else 0
+                is_inverted = values[:, layout.first_size + axis] < minimum
+                rows = np.union1d(rows, np.flatnonzero(is_inverted))
         return rows
 
     def count_crossed_quadrilaterals(self) -> int:

@@ -1,6 +1,6 @@
 """Every measure of one pair of shapes, and the geometric terms that they are computed from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ioukit._backends import numpy as numpy_backend
 from ioukit._geometry import union
 from ioukit._geometry.formats import Format, get_format
-from ioukit._graph.program import Program, Record, trace
+from ioukit._graph.program import Program, Record
 from ioukit._graph.scalar import logical_any, where
 from ioukit._measure import (
     Measure,
@@ -56,7 +56,7 @@ def get_missing_parameters(measure: Measure) -> list[str]:
 
 def get_supported_measures(fmt: str) -> list[Measure]:
     """The registered measures that support `fmt`, including those with missing parameters."""
-    format_name, supported = get_format(fmt).name, []
+    format_name, supported = get_format(fmt, "compare").name, []
     for measure in get_registered_measures().values():
         try:
             get_pair_program(get_formula(measure).key, format_name)
@@ -79,7 +79,7 @@ def compute_measures(
     >>> compute_measures([0, 0, 1, 1], [1, 1, 2, 2], measures=["giou"])
     [MeasureResult(name='giou', value=-0.5, loss=1.5)]
     """
-    box_format = get_format(fmt)
+    shape_format = get_format(fmt, "compare", a)
     selected = get_default_measures(fmt) if measures is None else list(map(get_measure, measures))
     if not selected:
         raise ValueError("measures must contain at least one measure; got none")
@@ -88,7 +88,7 @@ def compute_measures(
         for x in selected
     )
     parameters = tuple(value for x in selected for value in get_parameter_values(x))
-    outputs = _run_on_pair(_fuse_programs(programs, box_format), a, b, box_format, parameters)
+    outputs = _run_on_pair(_fuse_programs(programs, shape_format), a, b, shape_format, parameters)
     return [
         MeasureResult(repr(measure), None if get_formula(measure).loss_only else value, loss)
         for measure, value, loss in zip(selected, outputs[::2], outputs[1::2], strict=True)
@@ -101,17 +101,17 @@ def compute_geometry(a: ArrayLike, b: ArrayLike, fmt: str = "xyxy") -> PairGeome
     >>> compute_geometry([0, 0, 2, 2], [1, 1, 4, 3])[:4]
     (1.0, 9.0, 12.0, 5.0)
     """
-    box_format = get_format(fmt)
-    outputs = _run_on_pair(_get_geometry_program(box_format), a, b, box_format)
+    shape_format = get_format(fmt, "compare", a)
+    outputs = _run_on_pair(_get_geometry_program(shape_format), a, b, shape_format)
     intersection, union_size, enclosure, squared_diameter, *centre_offset = outputs
     return PairGeometry(
         intersection, union_size, enclosure, squared_diameter**0.5, np.array(centre_offset)
     )
 
 
-def is_inverted(box: Array, box_format: Format) -> bool:
+def is_inverted(box: Array, shape_format: Format) -> bool:
     """Whether one float64 box has a negative side."""
-    program = _get_inversion_program(box_format)
+    program = _get_inversion_program(shape_format)
     return bool(numpy_backend.compute_elementwise(program, [box], (), ()))
 
 
@@ -133,12 +133,12 @@ def is_crossed_quadrilateral(polygon: Array) -> bool:
     return bool(vertex_count == 4) and is_self_intersecting(polygon)
 
 
-def validate_single_shape(value: ArrayLike, name: str, box_format: Format) -> Array:
+def validate_single_shape(value: ArrayLike, name: str, shape_format: Format) -> Array:
     """Return exactly one finite shape as a float64 array."""
-    shape: Array = validation.validate_shapes(numpy_backend, value, name, box_format)
-    if shape.ndim != box_format.element_ndim:
+    shape: Array = validation.validate_shapes(numpy_backend, value, name, shape_format)
+    if shape.ndim != shape_format.element_ndim:
         raise ValueError(
-            f"{name} must be one {box_format.name!r} shape; got an array of shape {shape.shape}"
+            f"{name} must be one {shape_format.name!r} shape; got an array of shape {shape.shape}"
         )
     if not np.isfinite(shape).all():
         raise ValueError(f"{name} must be finite; got {shape.tolist()}")
@@ -149,54 +149,45 @@ def _run_on_pair(
     program: Program,
     a: ArrayLike,
     b: ArrayLike,
-    box_format: Format,
+    shape_format: Format,
     parameters: tuple[float, ...] = (),
 ) -> list[float]:
-    pair = validate_single_shape(a, "a", box_format), validate_single_shape(b, "b", box_format)
+    pair = validate_single_shape(a, "a", shape_format), validate_single_shape(b, "b", shape_format)
     return list(map(float, numpy_backend.compute_elementwise(program, pair, parameters, ())))
 
 
-def _trace_pair(
-    body: Callable[[list[Record], Record], list[Record]],
-    box_format: Format,
-    parameter_count: int = 0,
-) -> Program:
-    list_inputs = (0, 1) if box_format.element_ndim == 2 else ()
-    return trace(
-        body, (box_format.field_count, box_format.field_count), parameter_count, list_inputs
-    )
-
-
 @lru_cache(maxsize=16)
-def _fuse_programs(groups: tuple[tuple[Program, ...], ...], box_format: Format) -> Program:
+def _fuse_programs(groups: tuple[tuple[Program, ...], ...], shape_format: Format) -> Program:
     """One program for all outputs, which compiles much faster than one for each.
 
     The programs of a group share their parameters.
     """
 
-    def body(inputs: list[Record], parameters: Record) -> list[Record]:
+    def compute_outputs(inputs: list[Record], parameters: Record) -> list[Record]:
         outputs, remaining = [], iter(parameters)
         for programs in groups:
             group_parameters = [next(remaining) for _ in range(programs[0].parameter_count)]
             outputs += [program(inputs, group_parameters)[0][0] for program in programs]
         return [outputs]
 
-    return _trace_pair(body, box_format, sum(programs[0].parameter_count for programs in groups))
+    return shape_format.trace(
+        compute_outputs, 2, (), sum(programs[0].parameter_count for programs in groups)
+    )
 
 
 @cache
-def _get_geometry_program(box_format: Format) -> Program:
-    def body(inputs: list[Record], _: Record) -> list[Record]:
-        a, b = map(box_format.decode_shape, inputs)
+def _get_geometry_program(shape_format: Format) -> Program:
+    def compute_outputs(inputs: list[Record], _: Record) -> list[Record]:
+        a, b = map(shape_format.decode_shape, inputs)
         return [[a.intersection(b), union(a, b), *a.enclosure(b), *a.centre_offset(b)]]
 
-    return _trace_pair(body, box_format)
+    return shape_format.trace(compute_outputs, 2)
 
 
 @cache
-def _get_inversion_program(box_format: Format) -> Program:
-    def body(inputs: list[Record], _: Record) -> list[Record]:
-        sides = box_format.decode_shape(inputs[0]).signed_sides
+def _get_inversion_program(shape_format: Format) -> Program:
+    def compute_outputs(inputs: list[Record], _: Record) -> list[Record]:
+        sides = shape_format.decode_shape(inputs[0]).signed_sides
         return [[where(logical_any(side < 0 for side in sides), 1, 0)]]
 
-    return trace(body, (box_format.field_count,))
+    return shape_format.trace(compute_outputs, 1)

@@ -151,9 +151,9 @@ def trajectory(
     """
     step = get_descent_step(loss, rule)
     validate_integer(steps, "steps", minimum=1, maximum=MAX_STEP_COUNT)
-    box_format = get_format("cxcywh")
-    boxes = [validate_single_shape(start, "start", box_format)]
-    target_box = validate_single_shape(target, "target", box_format)
+    shape_format = get_format("cxcywh")
+    boxes = [validate_single_shape(start, "start", shape_format)]
+    target_box = validate_single_shape(target, "target", shape_format)
     for learning_rate in get_learning_rates(steps):
         boxes.append(step(boxes[-1], target_box, learning_rate))
     return np.array(boxes)

@@ -10,7 +10,7 @@ from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
-from ioukit._geometry.formats import BoxFormat, Format, FormatName, get_format
+from ioukit._geometry.formats import Format, FormatName, get_format
 from ioukit._measure import Measure
 from ioukit._operators.convert import bounding_box, convert
 from ioukit._utils.names import make_choice_error
@@ -47,25 +47,25 @@ def pair(
     Returns:
         The axes.
     """
-    box_format = get_format(fmt)
+    shape_format = get_format(fmt, "plot.pair", a)
     if view not in _VIEWS:
         raise make_choice_error("view", view, _VIEWS)
     a, b = (
-        _comparison.validate_single_shape(a, "a", box_format),
-        _comparison.validate_single_shape(b, "b", box_format),
+        _comparison.validate_single_shape(a, "a", shape_format),
+        _comparison.validate_single_shape(b, "b", shape_format),
     )
     ax = _style.get_axes(ax)
-    if box_format.dimensions == 1:
+    if shape_format.dimensions == 1:
         _draw_intervals(ax, a, b, "Position")
-    elif box_format.dimensions == 2:
-        _draw_polygons(ax, a, b, box_format)
+    elif shape_format.dimensions == 2:
+        _draw_polygons(ax, a, b, shape_format)
         ax.yaxis.set_inverted(True)
     elif view == "height":
         heights = bounding_box([a, b], fmt, "xyzxyz")[:, 2::3]
         _draw_intervals(ax, heights[0], heights[1], "z")
     else:
         # Rotated boxes are enclosed by their hull, and axis-aligned ones by a box.
-        footprint_fmt: FormatName = "xyxy" if isinstance(box_format, BoxFormat) else "cxcywh_rad_cw"
+        footprint_fmt: FormatName = "xyxy" if shape_format.is_axis_aligned else "cxcywh_rad_cw"
         a_footprint, b_footprint = bounding_box([a, b], fmt, footprint_fmt)
         _draw_polygons(ax, a_footprint, b_footprint, get_format(footprint_fmt))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -117,12 +117,12 @@ def table(
     return ax
 
 
-def _draw_polygons(ax: Axes, a: Array, b: Array, box_format: Format) -> None:
-    geometry = _comparison.compute_geometry(a, b, box_format.name)
-    a_vertices, b_vertices = _get_vertices(a, box_format), _get_vertices(b, box_format)
+def _draw_polygons(ax: Axes, a: Array, b: Array, shape_format: Format) -> None:
+    geometry = _comparison.compute_geometry(a, b, shape_format.name)
+    a_vertices, b_vertices = _get_vertices(a, shape_format), _get_vertices(b, shape_format)
     vertices = np.vstack([a_vertices, b_vertices])
     enclosure: Array
-    if isinstance(box_format, BoxFormat):
+    if shape_format.is_axis_aligned:
         bounds: Array = np.hstack([vertices.min(axis=0), vertices.max(axis=0)])
         enclosure = convert(bounds, "xyxy", "polygon")
         names = "Enclosure", "Diagonal"
@@ -148,18 +148,16 @@ def _draw_polygons(ax: Axes, a: Array, b: Array, box_format: Format) -> None:
     distances = np.linalg.norm(enclosure[:, None] - enclosure, axis=-1)
     ends = enclosure[list(np.unravel_index(distances.argmax(), distances.shape))]
     ax.plot(*ends.T, ":", color=_LINE_COLOUR, label=f"{names[1]} c = {geometry.diameter:.4g}")
-    centre = (
-        _compute_centroid(b_vertices) if box_format.element_ndim == 2 else b_vertices.mean(axis=0)
-    )
+    centre = _compute_centroid(b_vertices) if shape_format.is_list else b_vertices.mean(axis=0)
     _draw_centre_line(ax, np.array([centre + geometry.centre_offset, centre]), geometry)
     _style.set_square_limits(ax, vertices)
     ax.locator_params(nbins=5)
 
 
-def _get_vertices(shape: Array, box_format: Format) -> Array:
+def _get_vertices(shape: Array, shape_format: Format) -> Array:
     """The (K, 2) outline of the region that measures use."""
-    origin = (0, 0) if box_format.is_relative else None
-    vertices = convert(shape, cast(FormatName, box_format.name), "polygon", points=origin)
+    origin = (0, 0) if shape_format.is_relative else None
+    vertices = convert(shape, cast(FormatName, shape_format.name), "polygon", points=origin)
     if _comparison.is_crossed_quadrilateral(vertices):
         return _compute_convex_hull(vertices)
     return vertices

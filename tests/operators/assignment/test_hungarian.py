@@ -194,7 +194,7 @@ BOXES = np.ones((3, 4), np.float32)
         ({"class_cost": "sigmoid"}, ValueError, "class_cost"),
         ({"l1_weight": -1}, ValueError, "l1_weight must be at least 0"),
         ({"l1_weight": 0, "measure_weight": 0}, ValueError, "all pairs tie"),
-        ({"fmt": "polygon"}, ValueError, "l1_weight must be 0"),
+        ({"fmt": "polygon"}, ValueError, "with l1_weight does not support"),
         ({"measure": "focal_eiou"}, ValueError, "only a loss"),
     ],
 )

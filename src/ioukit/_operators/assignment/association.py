@@ -70,19 +70,19 @@ def match_boxes(
         >>> ik.match_boxes([[0, 0, 4, 4], [9, 9, 12, 12]], [[5, 5, 6, 6], [0, 0, 4, 3]])
         (array([[0, 1]]), array([1]), array([0]))
     """
-    measure, box_format = validate_measure(measure, fmt, "match_boxes", allow_masks=True)
+    measure, shape_format = validate_measure("match_boxes", a, measure, fmt)
     threshold = validate_number(threshold, "threshold", finite=True)
-    if box_format.is_mask:
-        return _match_masks(a, b, threshold, groups, measure, box_format)
-    backend, a, b, _ = prepare_pair(a, b, "a", "b", box_format)
-    check_unbatched(a, "a", box_format)
-    check_unbatched(b, "b", box_format)
+    if shape_format.is_mask:
+        return _match_masks(a, b, threshold, groups, measure, shape_format)
+    backend, a, b, _ = prepare_pair(a, b, "a", "b", shape_format)
+    check_unbatched(a, "a", shape_format)
+    check_unbatched(b, "b", shape_format)
     groups = () if groups is None else _validate_groups(backend, groups, a, b)
     if type(a) is np.ndarray:
-        return _match_shapes(backend, a, b, threshold, groups, measure, box_format)
+        return _match_shapes(backend, a, b, threshold, groups, measure, shape_format)
     first, second, third = (
         backend.xp.asarray(x, device=a.device)
-        for x in _match_shapes(backend, a, b, threshold, groups, measure, box_format)
+        for x in _match_shapes(backend, a, b, threshold, groups, measure, shape_format)
     )
     return first, second, third
 
@@ -125,7 +125,7 @@ def _match_shapes(
     """Compute the values where the shapes are, and solve on the host."""
     import ioukit._operators.assignment.sparse_solver as solver  # imports Numba, which is slow
 
-    if len(a) * len(b) <= (_MAX_MATRIX_SIZE if fmt.element_ndim == 1 else _MAX_POLYGON_MATRIX_SIZE):
+    if len(a) * len(b) <= (_MAX_POLYGON_MATRIX_SIZE if fmt.is_list else _MAX_MATRIX_SIZE):
         values = measure.pairwise(backend.detach(a), backend.detach(b), fmt=fmt.name)  # type: ignore[call-overload]
         if groups:
             values = backend.xp.where(groups[0][:, None] == groups[1], values, -math.inf)

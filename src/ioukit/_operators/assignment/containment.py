@@ -6,7 +6,7 @@ from typing import Any, overload
 from ioukit._backends import get_backend
 from ioukit._geometry.formats import FORMATS, Format, FormatName, get_format
 from ioukit._graph.lists import reduce_all
-from ioukit._graph.program import Program, Record, cache_trace, trace
+from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._graph.scalar import Scalar, is_finite, logical_all, where
 from ioukit._measure.batches import get_batch_shape, get_shape_count
 from ioukit._measure.validation import validate_shapes
@@ -38,19 +38,20 @@ def contains_points(shapes: Any, points: Any, *, fmt: FormatName = "xyxy") -> An
         >>> ik.contains_points([[0, 0, 4, 4]], [[1, 1], [4, 2], [5, 5]])
         array([[ True, False, False]])
     """
-    box_format, backend = get_format(fmt), get_backend(shapes)
-    box_format.check_absolute("contains_points")
-    shapes = validate_shapes(backend, shapes, "shapes", box_format)
-    points = validate_points(backend, points, shapes, box_format)
+    shape_format, backend = get_format(fmt, "contains_points", shapes), get_backend(shapes)
+    shapes = validate_shapes(backend, shapes, "shapes", shape_format)
+    points = validate_points(backend, points, shapes, shape_format)
     shapes, points, _ = backend.promote_types(backend.detach(shapes), backend.detach(points))
-    shape_count, point_count = get_shape_count(shapes, "shapes", box_format), points.shape[-2]
-    batch_shape = get_batch_shape(shapes=(shapes, box_format.element_ndim + 1), points=(points, 2))
-    program, fields = (
-        _get_containment_program(box_format.name),
-        (slice(None),) * box_format.element_ndim,
+    shape_count, point_count = get_shape_count(shapes, "shapes", shape_format), points.shape[-2]
+    batch_shape = get_batch_shape(
+        shapes=(shapes, shape_format.element_ndim + 1), points=(points, 2)
     )
-    points = convert_points(backend.xp, points, box_format)
-    points = points[..., None, :, :] if box_format.dimensions > 1 else points[..., None, :, 0]
+    program, fields = (
+        _get_containment_program(shape_format.name),
+        (slice(None),) * shape_format.element_ndim,
+    )
+    points = shape_format.convert_points(backend.xp, points)
+    points = points[..., None, :, :] if shape_format.dimensions > 1 else points[..., None, :, 0]
 
     def compute_rows(rows: slice, row_count: int) -> Any:
         operands = shapes[(..., rows, None, *fields)], points
@@ -69,13 +70,6 @@ def contains_points(shapes: Any, points: Any, *, fmt: FormatName = "xyxy") -> An
     return result
 
 
-def convert_points(xp: Any, points: Any, fmt: Format) -> Any:
-    """Return points along the axes of the decoded shapes, which for KITTI are (x, z, -y)."""
-    if fmt.name != "kitti":
-        return points
-    return xp.stack([points[..., 0], points[..., 2], -points[..., 1]], -1)
-
-
 def is_point_inside(fmt: Format, fields: Record, point: Record) -> Scalar:
     """Trace whether a finite point is strictly inside a finite shape, given in `fmt`."""
     is_valid = reduce_all(logical_all(map(is_finite, fields))) & logical_all(map(is_finite, point))
@@ -85,8 +79,6 @@ def is_point_inside(fmt: Format, fields: Record, point: Record) -> Scalar:
 @cache_trace
 def _get_containment_program(format_name: str) -> Program:
     fmt = FORMATS[format_name]
-    return trace(
-        lambda inputs, _: [[where(is_point_inside(fmt, *inputs), 1, 0)]],
-        [fmt.field_count, fmt.dimensions],
-        list_inputs=(0,) if fmt.element_ndim == 2 else (),
+    return fmt.trace(
+        lambda inputs, _: [[where(is_point_inside(fmt, *inputs), 1, 0)]], 1, [fmt.dimensions]
     )

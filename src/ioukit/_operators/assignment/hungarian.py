@@ -140,21 +140,18 @@ def match_with_cost(
     cost: MatchingCost,
 ) -> Any:
     """`match_hungarian`, with every term of the cost adjustable."""
-    measure, box_format = validate_measure(measure, fmt, "match_hungarian")
-    if box_format.element_ndim == 2 and cost.l1_weight:
-        raise ValueError(
-            "l1_weight must be 0 for fmt='polygon', whose vertices do not correspond; "
-            f"got {cost.l1_weight}"
-        )
+    measure, shape_format = validate_measure("match_hungarian", pred, measure, fmt)
+    if cost.l1_weight:
+        shape_format.check_operation("match_hungarian with l1_weight")
     if (logits is None) != (labels is None):
         missing, present = ("logits", "labels") if logits is None else ("labels", "logits")
         raise TypeError(
             f"the class cost needs both logits and labels; got {present} but no {missing}"
         )
-    backend, pred, target, _ = prepare_pair(pred, target, "pred", "target", box_format)
-    xp, item_ndim = backend.xp, box_format.element_ndim + 1
-    query_count = get_shape_count(pred, "pred", box_format)
-    valid = validate_mask(backend, valid, target, "target", box_format)
+    backend, pred, target, _ = prepare_pair(pred, target, "pred", "target", shape_format)
+    xp, item_ndim = backend.xp, shape_format.element_ndim + 1
+    query_count = get_shape_count(pred, "pred", shape_format)
+    valid = validate_mask(backend, valid, target, "target", shape_format)
     arrays = {"pred": (pred, item_ndim), "target": (target, item_ndim), "valid": (valid, 1)}
     class_cost = "" if logits is None or not cost.class_weight else cost.class_cost
     if logits is None:
@@ -163,12 +160,12 @@ def match_with_cost(
         batch_shape = get_batch_shape(**arrays)
     else:
         scores = validate_class_scores(backend, logits, "logits", pred, query_count)
-        labels = validate_per_shape(backend, labels, "labels", target, "target", box_format)
+        labels = validate_per_shape(backend, labels, "labels", target, "target", shape_format)
         batch_shape = get_batch_shape(**arrays, logits=(scores, 2), labels=(labels, 1))
         labels, valid = validate_labels(backend, labels, valid, scores.shape[-1], "logits")
     focal = cost.focal_alpha, cost.focal_gamma, cost.focal_epsilon
     terms = class_cost, bool(cost.l1_weight), bool(cost.measure_weight)
-    program = _get_cost_program(get_formula(measure).key, box_format.name, *terms, *focal)
+    program = _get_cost_program(get_formula(measure).key, shape_format.name, *terms, *focal)
     weights = cost.class_weight, cost.l1_weight, cost.measure_weight
     parameters = (*get_parameter_values(measure), *map(float, weights))
     shape = (*batch_shape, valid.shape[-1])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, overload
 
 from ioukit._backends.protocol import AlignmentRule, SearchBounds
 from ioukit._geometry.formats import FORMATS, Format, FormatName
-from ioukit._graph.program import Program, Record, trace
+from ioukit._graph.program import Program, Record
 from ioukit._graph.scalar import clamp, is_finite, maximum, power, where
 from ioukit._measure import Measure, get_formula, get_parameter_values
 from ioukit._measure.batches import (
@@ -19,7 +19,7 @@ from ioukit._measure.batches import (
 from ioukit._measure.calls import prepare_pair
 from ioukit._measure.programs import cache_per_formula, get_pair_program
 from ioukit._measure.query import make_query
-from ioukit._operators.assignment.containment import convert_points, is_point_inside
+from ioukit._operators.assignment.containment import is_point_inside
 from ioukit._operators.assignment.validation import (
     validate_class_scores,
     validate_labels,
@@ -149,19 +149,19 @@ def assign_in_regions(
     regions: Any = None,
 ) -> tuple[Any, Any]:
     """`assign_task_aligned`, where `regions` may replace `target` in the candidate test."""
-    measure, box_format = validate_measure(measure, fmt, "assign_task_aligned")
-    backend, pred, target, dtype = prepare_pair(pred, target, "pred", "target", box_format)
-    xp, item_ndim = backend.xp, box_format.element_ndim + 1
-    anchor_count = get_shape_count(pred, "pred", box_format)
+    measure, shape_format = validate_measure("assign_task_aligned", pred, measure, fmt)
+    backend, pred, target, dtype = prepare_pair(pred, target, "pred", "target", shape_format)
+    xp, item_ndim = backend.xp, shape_format.element_ndim + 1
+    anchor_count = get_shape_count(pred, "pred", shape_format)
     scores = validate_class_scores(backend, scores, "scores", pred, anchor_count)
-    points = backend.cast(validate_points(backend, points, pred, box_format), pred.dtype)
+    points = backend.cast(validate_points(backend, points, pred, shape_format), pred.dtype)
     if tuple(points.shape[:-1]) != (anchor_count,):
         raise ValueError(
-            f"points must have shape ({anchor_count}, {box_format.dimensions}), with one point for "
-            f"each shape in pred; got {tuple(points.shape)}"
+            f"points must have shape ({anchor_count}, {shape_format.dimensions}), with one point "
+            f"for each shape in pred; got {tuple(points.shape)}"
         )
-    valid = validate_mask(backend, valid, target, "target", box_format)
-    labels = validate_per_shape(backend, labels, "labels", target, "target", box_format)
+    valid = validate_mask(backend, valid, target, "target", shape_format)
+    labels = validate_per_shape(backend, labels, "labels", target, "target", shape_format)
     batch_shape = get_batch_shape(
         pred=(pred, item_ndim),
         scores=(scores, 2),
@@ -172,9 +172,9 @@ def assign_in_regions(
     labels, valid = validate_labels(backend, labels, valid, scores.shape[-1], "scores")
     exponents = [x if x in _INLINED_EXPONENTS else None for x in (options.alpha, options.beta)]
     rule = AlignmentRule(
-        _get_alignment_program(get_formula(measure).key, box_format.name, *exponents),
+        _get_alignment_program(get_formula(measure).key, shape_format.name, *exponents),
         (*get_parameter_values(measure), *map(float, options[1:3]), options.max_overlap),
-        partial(_make_region_bounds, box_format),
+        partial(_make_region_bounds, shape_format),
         min(options.topk, anchor_count),
         float(options.eps),
         options.keeps_best_only,
@@ -185,7 +185,7 @@ def assign_in_regions(
         indices = xp.full(shape, -1, dtype=xp.int64, device=pred.device)
         return indices, xp.zeros_like(indices, dtype=dtype)
     regions = target if regions is None else backend.cast(regions, pred.dtype)
-    points = convert_points(xp, points, box_format)
+    points = shape_format.convert_points(xp, points)
     searcher, (points, *operands) = backend.prepare_search(
         points, pred, scores, target, regions, labels, valid
     )
@@ -222,6 +222,4 @@ def _get_alignment_program(
         is_candidate = is_point_inside(fmt, region, point) & is_finite(value) & is_finite(score)
         return [[where(is_candidate, x, -math.inf) for x in (alignment, overlap)]]
 
-    field_counts = fmt.field_count, fmt.field_count, fmt.field_count, fmt.dimensions, 1
-    list_inputs = (0, 1, 2) if fmt.element_ndim == 2 else ()
-    return trace(compute_metrics, field_counts, pair_program.parameter_count + 3, list_inputs)
+    return fmt.trace(compute_metrics, 3, [fmt.dimensions, 1], pair_program.parameter_count + 3)

@@ -8,13 +8,12 @@ from ioukit._measure import Measure, get_formula, get_measure
 
 
 def validate_measure(
-    measure: Measure | str, fmt: str, operation: str, allow_masks: bool = False
+    operation: str, shapes: Any, measure: Measure | str, fmt: str
 ) -> tuple[Measure, Format]:
     """Return the measure and the format, if `operation` can rank pairs with them."""
-    measure, box_format = get_measure(measure), get_format(fmt, "fmt", allow_masks)
+    measure, shape_format = get_measure(measure), get_format(fmt, operation, shapes)
     get_formula(measure).check_ranks(operation)
-    box_format.check_absolute(operation)
-    return measure, box_format
+    return measure, shape_format
 
 
 def validate_points(backend: Backend, points: Any, like: Any, fmt: Format) -> Any:

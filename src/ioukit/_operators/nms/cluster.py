@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, overload
 
 from ioukit._backends.protocol import PairBatch, Searcher
-from ioukit._geometry.formats import BoxFormat, FormatName
+from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure
 from ioukit._operators.nms.detections import (
     check_nonnegative_scores,
@@ -96,12 +96,10 @@ def cluster_nms(
         array([[ 0.  ,  0.  , 10.  ,  9.67]])
     """
     check_not_exporting(boxes, "cluster_nms")
-    options = validate_options(measure, fmt, threshold, min_score, max_keep)
+    options = validate_options("cluster_nms", boxes, measure, fmt, threshold, min_score, max_keep)
+    if weighted:
+        options.fmt.check_operation("cluster_nms with weighted=True")
     detections = validate_detections(boxes, scores, groups, options.fmt)
-    if weighted and not isinstance(options.fmt, BoxFormat):
-        raise ValueError(
-            f"weighted averages coordinates, so it needs axis-aligned boxes; got fmt={fmt!r}"
-        )
     backend, is_penalized = detections.backend, score_penalty or distance
     searcher, (boxes, scores, groups) = backend.prepare_search(
         detections.boxes, detections.scores, detections.groups

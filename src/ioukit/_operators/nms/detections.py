@@ -50,22 +50,21 @@ class Options(NamedTuple):
 
 
 def validate_options(
+    operation: str,
+    shapes: Any,
     measure: Measure | str,
     fmt: str,
     threshold: Any,
-    min_score: Any,
-    max_keep: Any,
-    allow_masks: bool = False,
-    operation: str = "NMS",
+    min_score: Any = None,
+    max_keep: Any = None,
 ) -> Options:
-    measure, box_format = get_measure(measure), get_format(fmt, "fmt", allow_masks)
+    measure, shape_format = get_measure(measure), get_format(fmt, operation, shapes)
     get_formula(measure).check_ranks(operation)
-    box_format.check_absolute(operation)
     if max_keep is not None:
         max_keep = min(validate_integer(max_keep, "max_keep", minimum=0), MAX_BOXES)
     return Options(
         measure,
-        box_format,
+        shape_format,
         validate_number(threshold, "threshold"),
         -math.inf if min_score is None else validate_number(min_score, "min_score"),
         MAX_BOXES if max_keep is None else max_keep,
@@ -85,11 +84,11 @@ def _validate_mask_detections(boxes: Any, scores: Any, groups: Any, fmt: Format)
     """The result's back end is a `MaskSearcher`, and its boxes are that searcher's shapes."""
     from ioukit._backends.masks.search import MaskSearcher  # imports Numba, which is slow
 
-    backend = get_backend(scores if fmt.name == "rle" else boxes)
+    backend = get_backend(scores if fmt.is_run_length else boxes)
     boxes = get_backend(boxes).detach(boxes)
     pairs = masks.prepare_masks(boxes, boxes, fmt, ("boxes", "boxes"))
     masks.check_unbatched(pairs.a_areas, "boxes", fmt)
-    device = getattr(scores, "device", None) if fmt.name == "rle" else pairs.a_areas.device
+    device = getattr(scores, "device", None) if fmt.is_run_length else pairs.a_areas.device
     searcher = MaskSearcher(pairs, backend, device)
     like = backend.xp.zeros(pairs.a_areas.shape, device=device)
     detections = _validate_columns(backend, like, scores, groups)

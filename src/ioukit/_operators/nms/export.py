@@ -4,7 +4,6 @@ from typing import Any
 
 from ioukit._backends import get_backend
 from ioukit._backends.protocol import ONNX_SUPPORT, BatchOptions, OnnxExporter
-from ioukit._geometry.formats import BoxFormat
 from ioukit._measure import get_formula
 from ioukit._operators.convert import convert
 from ioukit._operators.nms.detections import Options
@@ -19,8 +18,8 @@ def check_not_exporting(boxes: Any, operation: str) -> None:
 def export_nms(
     exporter: OnnxExporter, boxes: Any, scores: Any, groups: Any, options: Options
 ) -> Any:
-    if obstacle := _find_unsupported_argument(boxes, scores, options):
-        raise NotImplementedError(f"ik.nms with {obstacle} has no ONNX form. {ONNX_SUPPORT}")
+    if argument := _find_unsupported_argument(boxes, scores, options):
+        raise NotImplementedError(f"ik.nms with {argument} has no ONNX form. {ONNX_SUPPORT}")
     limits = options.threshold, options.min_score, options.max_keep
     return exporter.suppress_boxes(_convert_to_corners(boxes, options), scores, groups, *limits)
 
@@ -39,7 +38,7 @@ def _find_unsupported_argument(boxes: Any, scores: Any, options: Options) -> str
     """Describe the first argument that ONNX's `NonMaxSuppression` cannot represent."""
     if get_formula(options.measure) is not get_formula(iou):
         return f"measure={options.measure.name}"
-    if not isinstance(options.fmt, BoxFormat) or options.fmt.dimensions != 2:
+    if not options.fmt.is_axis_aligned or options.fmt.dimensions != 2:
         return f"fmt={options.fmt.name!r}"
     if options.threshold < 0:
         return f"threshold={options.threshold}"
@@ -51,4 +50,4 @@ def _find_unsupported_argument(boxes: Any, scores: Any, options: Options) -> str
 
 def _convert_to_corners(boxes: Any, options: Options) -> Any:
     fmt: Any = options.fmt.name
-    return boxes if fmt == "xyxy" else convert(boxes, fmt, "xyxy")
+    return boxes if fmt == options.fmt.bounds_name else convert(boxes, fmt, "xyxy")

@@ -81,7 +81,7 @@ def nms(
         >>> ik.nms([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]], [0.8, 0.9, 0.7], 0.5)
         array([1, 2])
     """
-    options = validate_options(measure, fmt, threshold, min_score, max_keep, allow_masks=True)
+    options = validate_options("nms", boxes, measure, fmt, threshold, min_score, max_keep)
     plans, key = get_plan_cache(options.measure), ("nms", fmt, groups is None)
     limits = options.threshold, options.min_score, options.max_keep
     operands = (boxes, scores) if groups is None else (boxes, scores, groups)

@@ -107,7 +107,7 @@ def padded_nms(
     """
     max_keep = validate_integer(max_keep, "max_keep", minimum=0, maximum=MAX_BOXES)
     options, backend = (
-        validate_options(measure, fmt, threshold, min_score, max_keep),
+        validate_options("padded_nms", boxes, measure, fmt, threshold, min_score, max_keep),
         get_backend(boxes),
     )
     boxes = validation.validate_shapes(backend, boxes, "boxes", options.fmt)
@@ -141,10 +141,9 @@ def padded_nms(
 
 def _check_shapes(boxes: Any, scores: Any, fmt: Format) -> None:
     if boxes.ndim != fmt.element_ndim + 2:
-        fields = fmt.field_count if fmt.element_ndim == 1 else "K, 2"
         raise ValueError(
-            f"boxes must have shape (B, N, {fields}) for {fmt.name!r}; got {tuple(boxes.shape)}. "
-            "For one image, pass boxes[None] and scores[None]"
+            f"boxes must have shape (B, N, {fmt.element_axes}) for {fmt.name!r}; "
+            f"got {tuple(boxes.shape)}. For one image, pass boxes[None] and scores[None]"
         )
     if scores.ndim not in (2, 3) or scores.shape[:2] != boxes.shape[:2]:
         leading = f"{boxes.shape[0]}, {boxes.shape[1]}"

@@ -96,7 +96,7 @@ def soft_nms(
     if decay not in _DECAYS:
         raise make_choice_error("decay", decay, _DECAYS)
     check_not_exporting(boxes, "soft_nms")
-    options = validate_options(measure, fmt, threshold, min_score, max_keep, allow_masks=True)
+    options = validate_options("soft_nms", boxes, measure, fmt, threshold, min_score, max_keep)
     min_decayed_score = (
         0.0 if min_score is None else validate_number(min_score, "min_score", minimum=0)
     )

@@ -42,7 +42,7 @@ DIRECTORY_READERS = {
     **{
         name: DirectoryReader(".txt", partial(text.read_plain_text, fmt=name))
         for name, shape_format in FORMATS.items()
-        if not shape_format.is_relative
+        if shape_format.supports_operation("evaluate")
     },
     **{
         f"{name}-relative": DirectoryReader(

@@ -81,7 +81,7 @@ def _copy_boxes(boxes: Any, argument: str, fmt: str) -> ImageArrays:
     if getattr(boxes, "shape", None) == (1, 0):  # torchmetrics' shape for no boxes
         boxes = []
     boxes = validation.validate_shapes(get_backend(boxes), boxes, argument, FORMATS[fmt])
-    if boxes.ndim != (3 if fmt == "polygon" else 2):
+    if boxes.ndim != FORMATS[fmt].element_ndim + 1:
         raise ValueError(f"{argument} must have one row for each shape; got {tuple(boxes.shape)}")
     return {"boxes": _copy_array(boxes, argument)}
 

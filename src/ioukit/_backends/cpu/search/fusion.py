@@ -4,7 +4,7 @@ A cluster is stored in its first member's slot: the box becomes the running mean
 the total, and the bounds grow to enclose every member's. Only those slots are searched.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,19 +26,6 @@ _NO_TREE: Tree = np.empty((0, 0, 0), np.float32), np.empty((0, 3), np.int32), np
 _TOTAL, _MEMBER_COUNT, _BEST_SCORE, _RANK = range(4)
 
 
-class FieldLayout(NamedTuple):
-    """The columns of a box that fusion treats specially."""
-
-    axis_count: int
-    first_size: int
-    """The first of `axis_count` columns that hold sizes or, with `has_ends`, end coordinates."""
-    has_ends: bool
-    first_rotated_size: int
-    """The first of the two sizes that a quarter turn of the last column exchanges."""
-    quarter_turn: float
-    """90 degrees in the unit of the last column, or 0 for axis-aligned boxes."""
-
-
 def cluster_boxes(
     query: Query,
     boxes: Array,
@@ -46,7 +33,7 @@ def cluster_boxes(
     unweighted_scores: Array,
     order: Array,
     groups: Any,
-    layout: FieldLayout,
+    layout: Any,
 ) -> tuple[Array, Array, Array]:
     """Return each cluster's mean box, statistics and first member's index.
 
@@ -55,6 +42,7 @@ def cluster_boxes(
 
     `boxes` is contiguous float64, and is overwritten. Those in `order` are visited, unless they are
     empty. The query's bounds must be convex: a weighted mean's lie within the hull of its members'.
+    `layout` is the format's `BoxLayout`.
     """
     labels, count, pair_cost = indexing.encode_groups(groups), len(order), len(query.program.steps)
     if count <= _MAX_SCANNED_COUNT and count**2 * pair_cost <= _MAX_SCANNED_COST:
