@@ -1,5 +1,6 @@
 """The comparison and plot commands, run through the entry point."""
 
+import io
 import json
 import re
 import shlex
@@ -46,6 +47,19 @@ def test_compare_prints_a_table(run_command):
     assert re.search(r"Focal-EIoU\W+\d\.\d+\W+\n", out)  # a loss, and no value
     assert '--measure "mpdiou.using(image_size=...)"' in out
     assert not list(Path().iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_names_outside_the_code_page_are_escaped(run_command, monkeypatch):
+    source = "import ioukit as ik\n@ik.measure\ndef 猫(a, b):\n    return ik.iou(a, b)\n"
+    Path("cat.py").write_text(source, encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    status, _, err = run_command("compare 0,0,4,3 2,1,6,5 --measure cat.py:猫 --plot é图.svg")
+    assert (status, err) == (0, "")
+    out = sys.stdout.buffer.getvalue().decode("cp1252")
+    assert re.search(r"\\u732b\W+0\.1667", out)
+    assert "Saved é\\u56fe.svg" in out
+    assert Path("é图.svg").is_file()
 
 
 SHAPES = {

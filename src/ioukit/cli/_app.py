@@ -1,5 +1,6 @@
 """The command's options and subcommands."""
 
+import io
 import sys
 from typing import Annotated, Any
 
@@ -25,6 +26,9 @@ app.command("scale")(_plot_commands.plot_scale)
 
 def run_app() -> None:
     """Run Typer, but print a usage error as one line instead of a usage text and a panel."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, redirected output has the system's code page, which lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Typer does not export UsageError, and its module differs between versions.
     usage_error: Any = typer.BadParameter.__base__
     try:

@@ -62,7 +62,7 @@ def save_figure(figure: "Figure | bytes", path: Path, quiet: bool = False) -> No
     except OSError as error:
         _exit_with_write_error(path, str(error.strerror))
     if not quiet:
-        print(f"Saved {path}")
+        print(f"Saved {escape_unprintable(path)}")
 
 
 def to_json_number(x: float | None) -> float | None:
