@@ -1,30 +1,24 @@
 """The option `--skip-missing`, for environments that deliberately lack part of the `dev` extra."""
 
-from fnmatch import fnmatchcase
-
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--skip-missing",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="Skip the tests that import an absent package that matches PATTERN. Repeatable.",
+        action="store_true",
+        help="Skip the tests that import a third-party package that is not installed.",
     )
 
 
 def _skip_if_missing(report, node, call):
     error = call.excinfo.value if call and call.excinfo else None
-    if isinstance(error, pytest.Collector.CollectError):
+    while error and error.__cause__:
         error = error.__cause__
-    if isinstance(error, ModuleNotFoundError):
-        package = error.name or getattr(error.__cause__, "name", None) or "ioukit"
-        is_own = package.partition(".")[0] in ("ioukit", "tests")
-        patterns = node.config.getoption("--skip-missing")
-        if not is_own and any(fnmatchcase(package, pattern) for pattern in patterns):
-            report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {package}")
+    package = error.name if isinstance(error, ModuleNotFoundError) else None
+    # A dotted name means that the package is installed, and lacks a module.
+    if package and "." not in package and node.config.getoption("--skip-missing"):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {package}")
     return report
 
 
