@@ -81,11 +81,29 @@ def test_polygons_in_every_nesting():
     assert ik.rasterize_polygons([], (4, 3)) == []
 
 
+def test_normalized_polygons_are_refused():
+    normalized = [0.1, 0.1, 0.9, 0.1, 0.5, 1]
+    with pytest.raises(ValueError, match="must be in pixels of the 64 x 48 image"):
+        ik.rasterize_polygons([normalized], (64, 48))
+    assert len(ik.rasterize_polygons([normalized, [0, 0, 9, 0, 0, 9]], (64, 48))) == 2
+    one_pixel = ik.rasterize_polygons([[0, 0, 1, 0, 1, 1, 0, 1]], (64, 48))
+    assert ik.convert(one_pixel, "rle", "mask").sum() == 1
+
+
+def test_degenerate_contours_and_parts_add_no_pixels():
+    contour, triangle = np.array([[[1, 1]], [[5, 1]]]), [0, 0, 9, 0, 0, 9]
+    masks = ik.rasterize_polygons([contour, [[1, 1, 5, 1], triangle], triangle], (64, 48))
+    assert not ik.convert(masks[0], "rle", "mask").any()
+    assert masks[1] == masks[2]
+
+
 @pytest.mark.parametrize(
     ("polygon", "message"),
     [
         ([0, 0, 1, 1, 2], "flat list"),
         ([[0, 0], [1, 1], [2]], "flat list"),
+        ([0, 0, 2, 2], "at least 6 numbers"),
+        ([[0, 0, 2, 2], [1, 1, 2, 2]], "at least 6 numbers"),
         ([0, 0, 1, 1, 2, np.nan], "coordinates must be from"),
         ([0, 0, 1, 1, 2, 1e30], "coordinates must be from"),
         ([0, 0, 1e7, 1] * 2, "may cross 16,777,216"),

@@ -41,14 +41,25 @@ def rasterize_polygons(polygons: Sequence[Any], image_size: Sequence[int]) -> li
         for index, x in enumerate(_as_list(polygons, "polygons"))
     ]
     parts = [part for x in objects for part in x]
+    vertices = np.concatenate([np.empty((0, 2)), *parts])
+    _check_pixel_units(vertices, width, height)
     texts = rasterize(
-        np.concatenate([np.empty((0, 2)), *parts]),
+        vertices,
         np.array(list(map(len, parts)), np.int64),
         np.array(list(map(len, objects)), np.int64),
         np.full((len(objects), 2), (height, width), np.int64),
         lambda index: f"polygons[{index}]",
     )
     return [{"size": [height, width], "counts": text} for text in texts]
+
+
+def _check_pixel_units(vertices: Array, width: int, height: int) -> None:
+    is_in_unit_square = len(vertices) and vertices.min() >= 0 and vertices.max() <= 1
+    if is_in_unit_square and min(width, height) > 1 and (vertices % 1).any():
+        raise ValueError(
+            f"polygons must be in pixels of the {width} x {height} image; got only coordinates "
+            "from 0 to 1. Multiply normalized ones by the width and the height"
+        )
 
 
 def _as_list(x: Any, name: str) -> Sequence[Any]:
@@ -62,7 +73,13 @@ def _validate_segmentation(segmentation: Any, name: str) -> list[Array]:
     parts = _as_list(segmentation, name)
     if parts and _is_coordinate_or_vertex(parts[0]):
         parts = [parts]
-    return [_validate_polygon(part, name) for part in parts]
+    polygons = [_validate_polygon(part, name) for part in parts]
+    if parts and all(len(x) == 2 for x in polygons) and np.ndim(parts[0]) == 1:
+        raise ValueError(
+            f"{name}: a flat polygon must have at least 6 numbers; got {reprlib.repr(parts[0])}. "
+            "For a box, use ik.convert(box, fmt, 'polygon')"
+        )
+    return polygons
 
 
 def _is_coordinate_or_vertex(x: Any) -> bool:
