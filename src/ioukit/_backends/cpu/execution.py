@@ -9,6 +9,7 @@ from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
 
 compute_matrix = launch.compute_matrix
+compute_row_sums = launch.compute_row_sums
 
 
 def compute_elementwise(
@@ -27,11 +28,6 @@ def compute_sum(
 ) -> Any:
     (result,) = launch.run_program(program, operands, parameters, shape, [()])
     return operands[0].dtype.type(float(result) / float(divisor) if divisor else 0)
-
-
-def compute_row_sums(program: Program, operands: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    (sums,) = launch.run_program(program, operands, (), shape, [(*shape[:-1], 1)])
-    return sums.astype(operands[0].dtype)
 
 
 def compute_host_sums(

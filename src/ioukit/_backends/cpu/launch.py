@@ -118,6 +118,24 @@ def compute_matrix(
     return out
 
 
+def compute_row_sums(
+    program: Program,
+    operands: Sequence[Array],
+    shape: tuple[int, ...],
+    runner: thread_pool.NativeRunner = thread_pool.run_on_pool,
+) -> Array:
+    """Implement `Executor.compute_row_sums`."""
+    shapes = [(*shape[:-1], 1)] * program.field_counts[-1]
+    sums = run_program(_split_output(program), operands, (), shape, shapes, runner)
+    return np.stack(sums, -1, dtype=operands[0].dtype)
+
+
+@cache_per_program
+def _split_output(program: Program) -> Program:
+    """Make each field an output, so that the kernel does not interleave them."""
+    return program.retrace(lambda inputs, _: [[x] for x in program(inputs, [])[0]])
+
+
 def _is_matrix(program: Program, views: Sequence[Array]) -> bool:
     """Return whether one input varies along the rows only, and the other along the columns."""
     is_pair = len(views) == 3 and not program.list_inputs and program.field_counts[2] == 1

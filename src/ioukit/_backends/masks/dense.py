@@ -160,6 +160,8 @@ def _list_windows(backend: Backend, a: Any, b: Any) -> list[tuple[Any, ...]]:
 def _flatten_window(backend: Backend, window: Any, dtype: Any) -> Any:
     if not backend.is_float(window) and window.dtype != backend.xp.bool:
         window = window != 0
+    if window.dtype == backend.xp.bool and backend.is_on_host([window]):
+        window = window.view(backend.xp.uint8)  # torch converts it four times as fast
     *batch_shape, height, width = window.shape
     return backend.cast(window, dtype).reshape(*batch_shape, height * width)
 

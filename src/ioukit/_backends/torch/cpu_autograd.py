@@ -109,9 +109,9 @@ def compute_matrix(
 def compute_row_sums(
     program: Program, operands: Sequence[Tensor], shape: tuple[int, ...]
 ) -> Tensor:
-    views, shapes = list(map(view_as_numpy, operands)), [(*shape[:-1], 1)]
-    (sums,) = launch.run_program(program, views, (), shape, shapes, run_on_torch_threads)
-    return _apply_fused([program, (), shape, None, None, sums.astype(views[0].dtype)], *operands)
+    views = list(map(view_as_numpy, operands))
+    sums = launch.compute_row_sums(program, views, shape, run_on_torch_threads)
+    return _apply_fused([program, (), shape, None, None, sums], *operands)
 
 
 def _can_plan(arguments: Sequence[Any]) -> bool:
