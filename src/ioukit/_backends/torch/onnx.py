@@ -48,6 +48,32 @@ def suppress_boxes(
 def suppress_batch(
     query: Query, shapes: Tensor, scores: Tensor, options: BatchOptions, use_nms_operator: bool
 ) -> tuple[Tensor, ...]:
+    """Filter first, so that the graph reads all the scores only once."""
+    rows = _find_candidate_rows(scores, options)
+    offsets = torch.arange(scores.shape[0], device=scores.device)[:, None] * scores.shape[1]
+    shapes, scores = (x.reshape(-1, *x.shape[2:])[offsets + rows] for x in (shapes, scores))
+    indices, *outputs = _suppress_rows(query, shapes, scores, options, use_nms_operator)
+    indices = torch.where(indices < 0, rows.shape[1], indices)
+    return _append_element(rows, -1).gather(1, indices), *outputs
+
+
+def _find_candidate_rows(scores: Tensor, options: BatchOptions) -> Tensor:
+    """Return the rows with a score of at least `min_score`, in order, and others as padding."""
+    min_score = _make_constant(options.min_score, scores)
+    if options.multi_label:  # a NaN must not hide the other classes of its row
+        is_candidate = (scores >= min_score).any(2)
+    else:
+        is_candidate = scores.amax(2) >= min_score
+    count: Any = is_candidate.long().sum(1).max()
+    if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        count = count.item()
+        assume(count >= 2)  # only for tracing, which would specialize lengths of 0 and 1
+    return is_candidate.float().topk(count).indices
+
+
+def _suppress_rows(
+    query: Query, shapes: Tensor, scores: Tensor, options: BatchOptions, use_nms_operator: bool
+) -> tuple[Tensor, ...]:
     label_count = scores.shape[2] if options.multi_label else 1
     values, first_labels = select_candidates(scores, options.multi_label)
     is_valid = _is_finite(shapes.flatten(2) if query.program.list_inputs else shapes)
@@ -55,7 +81,7 @@ def suppress_batch(
         is_valid = is_valid[..., None].expand_as(scores).flatten(1)
         labels = torch.arange(label_count, device=scores.device).expand_as(scores).flatten(1)
     else:  # ONNX does not define whether a maximum propagates NaN
-        is_valid, labels = is_valid & ~scores.isnan().any(2), first_labels
+        is_valid, labels = is_valid & ~scores.abs().sum(2).isnan(), first_labels
     keys = _make_keys(values, is_valid, options.min_score)
     if not use_nms_operator:
         is_kept = _suppress_in_loop(query, shapes, keys, labels, label_count, options)
@@ -67,9 +93,10 @@ def suppress_batch(
         is_kept = _select_boxes(shapes, class_keys, query.threshold, options.max_keep)
         is_kept = is_kept.transpose(1, 2).flatten(1)
     else:
-        classes = torch.arange(scores.shape[2], device=scores.device)
-        class_keys = torch.where(labels[:, None] == classes[:, None], keys[:, None], -math.inf)
-        is_kept = _select_boxes(shapes, class_keys, query.threshold, options.max_keep).any(1)
+        class_keys = keys.new_full((keys.shape[0], scores.shape[2], keys.shape[1]), -math.inf)
+        class_keys = class_keys.scatter(1, labels[:, None], keys[:, None])
+        is_kept = _select_boxes(shapes, class_keys, query.threshold, options.max_keep)
+        is_kept = is_kept.gather(1, labels[:, None])[:, 0]
     keys = _append_element(torch.where(is_kept, keys, -math.inf), -math.inf, options.max_keep)
     keys, candidates = keys.topk(options.max_keep)
     is_kept = keys > -math.inf
