@@ -69,6 +69,19 @@ def test_results_equal_torchmetrics(options):
     torch.testing.assert_close(compute_metric(MeanAveragePrecision(**options)), expected)
 
 
+def test_a_class_without_ground_truth_keeps_its_rank():
+    preds = [x | {"labels": x["labels"] % 9} for x in PREDS]
+    assert any(0 in x["labels"] for x in preds)
+    options = {"class_metrics": True, "extended_summary": True}
+    expected = compute_metric(ReferenceMetric(**options), preds)
+    torch.testing.assert_close(compute_metric(MeanAveragePrecision(**options), preds), expected)
+
+
+def test_dropped_detections_give_a_warning():
+    with pytest.warns(UserWarning, match="beyond max_detections"):
+        compute_metric(MeanAveragePrecision(max_detection_thresholds=[1, 1, 1]))
+
+
 def test_class_metrics_do_not_depend_on_the_average():
     macro, micro = (
         compute_metric(MeanAveragePrecision(class_metrics=True, average=x))

@@ -1,5 +1,6 @@
 """An evaluation under torchmetrics' keys, in which -1 stands for no ground truth."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from ioukit._utils.typing import Array
-from ioukit.evaluation._annotations import Dataset
+from ioukit.evaluation._annotations import COUNT_DESCRIPTIONS, Dataset
 from ioukit.evaluation._outcomes import Outcomes
 from ioukit.evaluation._result import Evaluation
 from ioukit.evaluation._scoring import RECALL_LIMITS, ClassScore, Scores, score_dataset
@@ -27,11 +28,15 @@ def summarize_dataset(
     merges_classes: bool,
     has_class_metrics: bool,
     is_extended: bool,
+    warns_of_limit: bool,
 ) -> dict[str, Any]:
     """`limits` ascend to `settings.max_detections`."""
     pooled = _merge_classes(dataset) if merges_classes else dataset
     scores = score_dataset(pooled, settings)
     result = Evaluation(pooled, scores)
+    for key in ("detections_invalid", *["detections_over_limit"] * warns_of_limit):
+        if key in result.counts:
+            warnings.warn(f"{COUNT_DESCRIPTIONS[key]}: {result.counts[key]:,}", stacklevel=4)
     summary = cast("dict[str, float | None]", result.summary)
 
     def compute_recall(limit: int) -> float | None:

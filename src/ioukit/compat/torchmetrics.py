@@ -16,7 +16,7 @@ from ioukit._measure import Measure, get_measure
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.validation import validate_integer
 from ioukit.compat._coco_summary import summarize_dataset
-from ioukit.evaluation._annotations import NO_AREA, IouType
+from ioukit.evaluation._annotations import NO_AREA, Dataset, IouType
 from ioukit.evaluation._geometry import check_measure
 from ioukit.evaluation._samples import Sample, build_dataset, copy_samples, interleave_shards
 from ioukit.evaluation._settings import Settings, validate_fmt, validate_iou_type
@@ -57,6 +57,7 @@ class MeanAveragePrecision(Metric):
     full_state_update = False
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
+    warn_on_many_detections = True
 
     batches: list[Tensor]
     """The images of each update, encoded as bytes, since a metric's state must be tensors."""
@@ -82,9 +83,11 @@ class MeanAveragePrecision(Metric):
             ("box_format", box_format, ("xyxy", "xywh", "cxcywh")),
             ("average", average, ("macro", "micro")),
             ("backend", backend, _BACKENDS),
+            ("class_metrics", class_metrics, (False, True)),
+            ("extended_summary", extended_summary, (False, True)),
         ):
             if value not in choices:
-                raise make_choice_error(name, value, choices)
+                raise make_choice_error(name, value, list(map(str, choices)))
         if fmt is not None and box_format not in ("xyxy", fmt):
             raise ValueError(f"give box_format or fmt, not both; got {box_format!r} and {fmt!r}")
         self.iou_type = (iou_type,) if isinstance(iou_type, str) else tuple(iou_type)
@@ -134,7 +137,10 @@ class MeanAveragePrecision(Metric):
             without ground truth, and the observed `classes`.
         """
         samples = self._decode_samples(self.batches)
-        datasets = {x: build_dataset(samples[fmt], fmt) for x, fmt in self._get_formats().items()}
+        datasets = {
+            x: _sort_classes(build_dataset(samples[fmt], fmt))
+            for x, fmt in self._get_formats().items()
+        }
         if len(datasets) > 1:  # as in COCO, an object's size is its mask's
             objects, masks = datasets["bbox"].ground_truth, datasets["segm"].ground_truth.shapes
             assert objects.areas is not None
@@ -150,6 +156,7 @@ class MeanAveragePrecision(Metric):
                 merges_classes=self.average == "micro",
                 has_class_metrics=self.class_metrics,
                 is_extended=self.extended_summary,
+                warns_of_limit=self.warn_on_many_detections,
             )
             prefix = f"{iou_type}_" if len(datasets) > 1 else ""
             result |= {prefix + key: value for key, value in summary.items()}
@@ -207,6 +214,14 @@ class MeanAveragePrecision(Metric):
             for fmt, items in samples.items():
                 items.extend(state["samples"][fmt])
         return samples
+
+
+def _sort_classes(dataset: Dataset) -> Dataset:
+    """Alignment puts the classes without ground truth last."""
+    classes, ranks = np.unique(dataset.classes, return_inverse=True)
+    for instances in dataset.ground_truth, dataset.detections:
+        instances.class_indices = ranks.astype(np.int32).take(instances.class_indices)
+    return replace(dataset, classes=classes.tolist())
 
 
 def _fill_default(values: list[float] | None, start: float, end: float, count: int) -> list[float]:
