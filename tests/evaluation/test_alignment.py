@@ -53,6 +53,12 @@ def test_weak_evidence_is_no_error(shifted_count, total):
     assert ik.evaluate(truth, results).average_recall == pytest.approx(1 - shifted_count / total)
 
 
+def test_a_numbering_that_drops_listed_detections_is_no_candidate():
+    truth, results = make_perfect_inputs([1] * 5 + [2] * 2)
+    results = [x | {"category_id": 2} for x in results[:6]] + [results[6] | {"category_id": 1}]
+    assert ik.evaluate(truth, results).average_recall == 0.25
+
+
 def test_arrays_are_never_checked():
     truth, results = make_perfect_inputs([1, 2, 3, 1, 2])
     for record in truth["annotations"]:

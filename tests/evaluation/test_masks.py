@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 import ioukit as ik
 from ioukit.cli._app import app
+from tests.support.annotation_files import write_coco_files
 from tests.support.coco_scenes import approximate_summary
 from tests.support.masks import encode_uncompressed, make_masks, make_polygons
 
@@ -69,13 +70,6 @@ def compute_expected(truth, results, iou_type="segm"):
     return approximate_summary(evaluator)
 
 
-def write_files(directory, truth, results):
-    paths = directory / "truth.json", directory / "results.json"
-    for path, content in zip(paths, (truth, results), strict=True):
-        path.write_text(json.dumps(content))
-    return paths
-
-
 def add_boxes(results):
     return [
         x | {"bbox": ik.bounding_box(x["segmentation"], "rle", "xywh").tolist()} for x in results
@@ -108,7 +102,7 @@ def test_metrics_equal_pycocotools(tmp_path, seed, has_boxes, iou_type):
     truth, results = generate_scene(seed)
     results = add_boxes(results) if has_boxes else results
     expected = compute_expected(truth, results, iou_type)
-    result = ik.evaluate(*write_files(tmp_path, truth, results), iou_type=iou_type)
+    result = ik.evaluate(*write_coco_files(tmp_path, truth, results), iou_type=iou_type)
     assert 0.05 < result.summary["AP"] < 0.95
     assert result.summary == expected
     assert ("detections_with_unscored_masks" in result.counts) == (iou_type == "bbox")
@@ -228,7 +222,7 @@ def test_no_detections_score_zero():
     [
         (
             {"size": [2, 2], "counts": "4"},
-            r"must have height \d+ .* like .*truth.json, annotations",
+            r"must have height \d+ and width \d+, like its image \d; got height 2",
         ),
         ({"size": [2, 2], "counts": "5"}, "must add up to 2 x 2"),
         ({"size": [2, 2], "counts": [1, 2]}, "must add up to 2 x 2"),
@@ -242,7 +236,7 @@ def test_invalid_masks_name_the_record(tmp_path, segmentation, message):
     truth, results = generate_scene(0)
     results[6]["segmentation"] = segmentation
     with pytest.raises(ValueError, match=f"results.json, record 7: .*{message}"):
-        ik.evaluate(*write_files(tmp_path, truth, results), iou_type="segm")
+        ik.evaluate(*write_coco_files(tmp_path, truth, results), iou_type="segm")
 
 
 def test_inputs_without_masks_are_refused(tmp_path):
@@ -266,7 +260,7 @@ def test_inputs_without_masks_are_refused(tmp_path):
 
 def test_the_command_scores_masks_or_says_that_it_did_not(tmp_path):
     truth, results = generate_scene(0)
-    arguments = ["eval", *map(str, write_files(tmp_path, truth, results))]
+    arguments = ["eval", *map(str, write_coco_files(tmp_path, truth, results))]
     output = CliRunner().invoke(app, [*arguments, "--iou-type", "segm", "--json"]).stdout
     assert json.loads(output)["summary"] == compute_expected(truth, results)
     assert (

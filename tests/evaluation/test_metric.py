@@ -61,7 +61,8 @@ def test_states_merge():
     merged = build_metric(slice(8)).merge(build_metric(slice(0)), build_metric(slice(8, None)))
     assert merged.compute().to_dict() == expected
     overlapping = build_metric(slice(5, None), ids=True).merge(build_metric(slice(8), ids=True))
-    assert overlapping.compute().to_dict() == expected | {"counts": {"images_repeated": 3}}
+    expected["counts"]["images_repeated"] = 3
+    assert overlapping.compute().to_dict() == expected
     with pytest.raises(ValueError, match="same measure"):
         build_metric().merge(build_metric(measure="giou"))
     with pytest.raises(ValueError, match="every target or none"):

@@ -104,4 +104,8 @@ def test_files_that_pycocotools_scores(tmp_path, section, change, count_key):
     for source in path, truth:
         result = ik.evaluate(source, results)
         assert result.summary == approximate_summary(run_pycocotools(truth, results))
-        assert result.counts.get(count_key) == 1 if count_key else not result.counts
+        assert (
+            result.counts.get(count_key) == 1
+            if count_key
+            else list(result.counts) == ["objects_crowd"]
+        )

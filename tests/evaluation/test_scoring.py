@@ -371,7 +371,7 @@ def test_pickles_hold_public_names_only():
     content = pickle.dumps([result, result.matches()])
     assert b"evaluation._" not in content
     with pytest.raises(ValueError, match="Upgrade ioukit"):
-        result.__setstate__(result.__getstate__() | {"version": 3})
+        result.__setstate__(result.__getstate__() | {"version": 4})
 
 
 def test_native_calls_are_bounded_so_that_interrupts_are_handled(monkeypatch):

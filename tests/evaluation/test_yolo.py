@@ -139,3 +139,58 @@ def test_predictions_json_against_a_label_directory(tmp_path, expected):
     for extra in {}, names:
         result = ik.evaluate(*inputs, **options, **extra, detection_format="ultralytics")
         assert result.summary == expected
+
+
+BOX = "0 0.5 0.5 0.25 0.25\n"
+POLYGONS = "0 .25 .25 .75 .25 .75 .75\n0 .25 .25 .25 .75 .75 .75\n"
+REJECTED = {"images_rejected": 1, "objects_rejected": 1, "detections_rejected": 1}
+MIXED = REJECTED | {"objects_rejected": 3, "polygon_rows": 2}
+
+
+@pytest.mark.parametrize(
+    ("entry", "name", "side", "rows", "object_count", "counts"),
+    [
+        ("images", "b.heif", 64, BOX, 2, {}),
+        ("[images/a.jpg, images/b.png]", "b.png", 64, BOX, 2, {}),
+        ("[images, images/b.png]", "b.png", 64, BOX, 2, {"images_repeated": 1}),
+        ("images", "b.png", 64, POLYGONS, 3, {"polygon_rows": 2}),
+        ("images", "b.png", 64, "0 1.01 .5 .3 .2", 2, {}),
+        ("images", "b.gif", 64, BOX, 1, REJECTED),
+        ("images", "b.jfif", 64, BOX, 1, REJECTED),
+        ("images", "b.png", 9, BOX, 1, REJECTED),
+        ("images", "b.png", 64, "0 1.05 .5 .3 .2", 1, REJECTED),
+        ("images", "b.png", 64, "0 .5 .5 -.001 .2", 1, REJECTED),
+        ("images", "b.png", 64, "0 nan .5 .3 .2", 1, REJECTED),
+        ("images", "b.png", 64, BOX + POLYGONS, 1, MIXED),
+    ],
+)
+def test_data_yaml_has_the_objects_that_ultralytics_loads(
+    tmp_path, entry, name, side, rows, object_count, counts
+):
+    for directory in "images", "labels":
+        (tmp_path / directory).mkdir()
+    for file_name, size, text in ("a.jpg", 64, BOX), (name, side, rows):
+        Image.new("L", (size, size)).save(tmp_path / "images" / file_name, "PNG")
+        (tmp_path / "labels" / f"{file_name[0]}.txt").write_text(text)
+    (tmp_path / "data.yaml").write_text(f"val: {entry}\nnames: [cat]")
+    results = [
+        {"image_id": x, "category_id": 1, "bbox": [24, 24, 16, 16], "score": 1} for x in "ab"
+    ]
+    result = ik.evaluate(tmp_path / "data.yaml", results)
+    assert (result.per_class["cat"]["objects"], result.counts) == (object_count, counts)
+
+
+@pytest.mark.parametrize(("keypoint", "image_count"), [("1.2 .5 2", 1), ("1.2 -1 0", 2)])
+def test_only_a_visible_keypoint_outside_the_image_rejects_it(tmp_path, keypoint, image_count):
+    for name, text in ("a", ".5 .5 2"), ("b", keypoint):
+        Image.new("L", (64, 64)).save(tmp_path / f"{name}.png")
+        (tmp_path / f"{name}.txt").write_text(f"0 .5 .5 .2 .2 {text}")
+    (tmp_path / "data.yaml").write_text("val: .\nnames: [cat]\nkpt_shape: [1, 3]")
+    assert ik.evaluate(tmp_path / "data.yaml", []).images == image_count
+
+
+@pytest.mark.parametrize("file_format", ["yolo", "yolo-obb"])
+def test_the_output_says_that_ultralytics_clips_axis_aligned_boxes(tmp_path, file_format):
+    config, *outputs = write_dataset(tmp_path, file_format)
+    for detections in outputs:
+        assert ("clipped" in str(ik.evaluate(config, detections))) == (file_format == "yolo")

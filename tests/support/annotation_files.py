@@ -107,6 +107,13 @@ def write_input(directory, file_format, rows_by_image):
     return path, options
 
 
+def write_coco_files(directory, truth, results):
+    paths = directory / "truth.json", directory / "results.json"
+    for path, content in zip(paths, (truth, results), strict=True):
+        path.write_text(json.dumps(content))
+    return paths
+
+
 def write_inputs(directory, first, second):
     (truth, truth_options), (detections, detection_options) = (
         write_input(directory, first, OBJECTS),

@@ -70,6 +70,9 @@ def evaluate(
         bool | None,
         typer.Option(help="Add a pixel to each side. By default, VOC does.", show_default=False),
     ] = None,
+    use_crowds: Annotated[
+        bool, typer.Option("--crowds/--no-crowds", help="--no-crowds scores crowds as objects.")
+    ] = True,
     fmt: Annotated[
         str | None, _make_option("The format of plain text, or of a rotated COCO bbox.", "FORMAT")
     ] = None,
@@ -136,6 +139,7 @@ def evaluate(
                 max_detections=_parse_max_detections(max_detections),
                 inclusive=inclusive,
                 recall_points=_parse_recall_points(recall_points),
+                use_crowds=use_crowds,
                 fmt=cast("Any", fmt),
                 truth_format=truth_format,
                 detection_format=detection_format,
@@ -172,12 +176,15 @@ def _parse_thresholds(text: str | None) -> list[float] | dict[str, float] | None
     try:
         if "=" not in text:
             return list(map(float, text.split(",")))
-        items = (item.rsplit("=", 1) for item in text.split(","))
-        return {name.strip(): float(value) for name, value in items}
+        items = [item.rsplit("=", 1) for item in text.split(",")]
+        thresholds = {name.strip(): float(value) for name, value in items}
     except ValueError:
         raise ValueError(
             f"--thresholds must be like 0.5,0.75 or car=0.7,person=0.5; got {text!r}"
         ) from None
+    if len(thresholds) < len(items):
+        raise ValueError(f"--thresholds must name each class once; got {text!r}")
+    return thresholds
 
 
 def _parse_recall_points(text: str | None) -> Any:

@@ -24,23 +24,35 @@ COUNT_DESCRIPTIONS = {
     "files_skipped": "Files skipped as not being labels",
     "images_repeated": "Repeated images, counted once",
     "images_not_selected": "Images outside the selection, skipped",
+    "images_not_found": "Selected images that neither input has, skipped",
+    "images_rejected": "Images that Ultralytics rejects for their type, size or labels, skipped",
     "images_without_labels": "Images without a label file, taken to have no objects",
     "images_matched_ignoring_case": "Images matched by ignoring letter case",
     "classes_repeated": "Repeated category ids, counted once",
     "polygon_rows": "Polygon rows, read as their bounding boxes",
     "pose_rows": "Pose rows, read without their keypoints",
     "tracking_rows": "Tracking rows, read without their track ids",
+    "polygons_truncated": "Polygons of an odd length, read without their last number",
     "quadrilaterals_crossed": "Quadrilaterals with crossed edges, measured as simple ones",
     "objects_repeated": "Repeated label rows, dropped",
     "objects_of_unlisted_images": "Objects of unlisted images, skipped",
     "objects_of_unlisted_classes": "Objects of unlisted classes, skipped",
     "objects_not_selected": "Objects outside the selected images or classes, skipped",
+    "objects_rejected": "Objects of rejected images, skipped",
+    "objects_crowd": "Crowd objects, not scored (see --no-crowds)",
+    "objects_ignored": "Objects marked as ignored or difficult, not scored",
+    "objects_with_unused_ignore": "Objects scored despite `ignore`, as in pycocotools",
+    "objects_with_unused_rotation": "Objects read without their CVAT `rotation` attribute",
+    "objects_with_unscored_keypoints": "Objects scored without their keypoints",
     "objects_as_bounding_boxes": "Oriented objects, read as their bounding boxes",
     "objects_invalid": "Inverted or non-finite objects, which match nothing",
     "objects_with_invalid_area": "Objects with a negative or infinite area, ignored",
     "detections_of_unlisted_classes": "Detections of unlisted classes, skipped",
     "detections_not_selected": "Detections outside the selected images or classes, skipped",
+    "detections_rejected": "Detections on rejected images, skipped",
     "objects_with_empty_masks": "Objects with an empty mask, which match nothing",
+    "detections_with_empty_masks": "Detections with an empty mask, which match nothing",
+    "detections_with_unscored_keypoints": "Detections scored without their keypoints",
     "detections_with_unscored_masks": (
         "Detections scored as boxes, although both inputs have masks (see --iou-type segm)"
     ),
@@ -110,6 +122,8 @@ class Instances:
     """Each row's index within its own file or image, where that is not the row's index."""
     is_ignored: Array | None = None
     """The object is neither a true positive nor a miss, under every protocol."""
+    extra_columns: dict[str, Array] = field(default_factory=dict)
+    """Columns of shape (N, ...) that only one format or protocol uses."""
 
     def __len__(self) -> int:
         return len(self.class_indices)
@@ -118,9 +132,11 @@ class Instances:
         return {column.name: getattr(self, column.name) for column in fields(Instances)}
 
     def take(self, rows: Array) -> Self:
-        columns = {name: x.take(rows) for name, x in self.get_columns().items() if x is not None}
+        columns = self.get_columns()
+        extra_columns = {name: x[rows] for name, x in columns.pop("extra_columns").items()}
+        columns = {name: x.take(rows) for name, x in columns.items() if x is not None}
         columns.setdefault("positions", rows)
-        return replace(self, **columns)
+        return replace(self, **columns, extra_columns=extra_columns)
 
 
 @dataclass(kw_only=True)
@@ -141,6 +157,8 @@ class Annotations(Instances):
     image_sizes: Array | None = None
     """(images, 2): the width and height, or NaN."""
     lists_all_images: bool = True
+    rejected_images: frozenset[str] = frozenset()
+    """The names of listed images to skip, together with the detections on them."""
     is_directory: bool = False
     is_single_split: bool = False
     """The reader has applied the `split` option."""
@@ -153,6 +171,7 @@ class Annotations(Instances):
     """The table's keys are a model's class indices, not COCO ids, so it must be complete."""
     federated_labels: FederatedLabels | None = None
     counts: Counter[str] = field(default_factory=Counter)
+    notes: tuple[str, ...] = ()
 
     @property
     def images(self) -> Sequence[Id]:
@@ -200,6 +219,7 @@ class Dataset:
     """In the order that breaks ties between scores."""
     classes: list[Id]
     counts: Counter[str] = field(default_factory=Counter)
+    notes: tuple[str, ...] = ()
     class_frequencies: list[str] | None = None
     """LVIS's "r", "c" or "f" for each class. None unless the ground truth has LVIS's fields."""
     negative_pairs: Array | None = None

@@ -28,6 +28,11 @@ def compute_match_overlaps(
     return overlaps
 
 
+def find_image_spans(object_images: Array, detection_images: Array) -> Array:
+    """Return the `spans` of `find_candidates`. `object_images` must ascend."""
+    return object_images.searchsorted(detection_images[:, None] + [0, 1]).astype(np.int32)
+
+
 def find_candidates(
     geometry: Geometry,
     measure: Measure,

@@ -31,6 +31,7 @@ def evaluate(
     max_detections: MaxDetections = "auto",
     inclusive: bool | None = None,
     recall_points: RecallPoints = None,
+    use_crowds: bool = True,
     fmt: FormatName | None = None,
     truth_format: str | None = None,
     detection_format: str | None = None,
@@ -63,6 +64,7 @@ def evaluate(
             default only the VOC protocols do.
         recall_points: Where AP samples precision: 11, 40 (KITTI's), 101, "all", or a list of
             recalls. By default, the protocol's.
+        use_crowds: If False, crowd regions are ordinary objects, as CVAT's brush masks need.
         fmt: The format of arrays ("xyxy" by default), of plain text, and of a COCO `bbox` that
             does not have four numbers.
         truth_format: The columns of text files: "yolo", "yolo-seg", "yolo-pose", "yolo-obb",
@@ -90,7 +92,7 @@ def evaluate(
     >>> round(ik.evaluate(truth, detections, "giou").summary["AP"], 3)
     0.7
     """
-    rules = thresholds, max_detections, inclusive, recall_points
+    rules = thresholds, max_detections, inclusive, recall_points, use_crowds
     # Validate before reading any file, although the default protocol depends on the ground truth.
     settings = Settings.from_arguments(measure, "coco" if protocol is None else protocol, *rules)
     options = AlignmentOptions(

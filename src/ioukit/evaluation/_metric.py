@@ -37,6 +37,7 @@ class AveragePrecision:
             `compute`, over all images, as for `ik.evaluate`.
         inclusive: Count both end pixels of an axis-aligned box. By default, as the protocol does.
         recall_points: 11, 40 (KITTI's), 101, "all" or a list. By default, the protocol's.
+        use_crowds: If False, crowd regions are ordinary objects, as CVAT's brush masks need.
         fmt: The format of all boxes.
 
     >>> metric = ik.AveragePrecision("giou")
@@ -56,10 +57,11 @@ class AveragePrecision:
         max_detections: MaxDetections = "auto",
         inclusive: bool | None = None,
         recall_points: RecallPoints = None,
+        use_crowds: bool = True,
         fmt: FormatName = "xyxy",
     ) -> None:
         settings = Settings.from_arguments(
-            measure, protocol, thresholds, max_detections, inclusive, recall_points
+            measure, protocol, thresholds, max_detections, inclusive, recall_points, use_crowds
         )
         if settings.protocol is LVIS:
             raise ValueError(

@@ -90,7 +90,8 @@ def _format_settings(result: "Evaluation", escape: Escape) -> list[str]:
     ]
     if (points := result.recall_points) != get_protocol(result.protocol).recall_points:
         lines.append(f"Recall points: {points if isinstance(points, str) else len(points)}")
-    return lines + [f"{COUNT_DESCRIPTIONS[key]}: {x:,}" for key, x in result.counts.items()]
+    lines += [f"{COUNT_DESCRIPTIONS[key]}: {x:,}" for key, x in result.counts.items()]
+    return lines + list(map(escape, result.notes))
 
 
 def _format_metric(value: float | None) -> str:

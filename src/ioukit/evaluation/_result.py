@@ -84,6 +84,7 @@ class Evaluation:
         average_recall: The recall with every detection up to `max_detections`.
         counts: How many images, objects and detections were skipped, dropped or repaired, by
             cause. A cause that did not occur has no key.
+        notes: Sentences on what else can make the metrics misleading.
         measure: The measure that matched detections to objects.
         iou_type: "segm" if masks were measured, and otherwise "bbox".
         protocol: The protocol's name.
@@ -106,6 +107,7 @@ class Evaluation:
         self.recalls = CURVE_RECALLS.copy()
         self.images = len(dataset.images)
         self.counts = {key: scores.counts[key] for key in COUNT_DESCRIPTIONS if scores.counts[key]}
+        self.notes = list(scores.notes)
         self.summary = self._compute_summary()
         recalls = [x.recall[0] for x in _filter_scored(scores.by_class)]
         self.average_recall = float(np.mean(recalls)) if recalls else None
@@ -308,6 +310,7 @@ class Evaluation:
             "max_detections": self.max_detections,
             "images": self.images,
             "counts": dict(self.counts),
+            "notes": list(self.notes),
             "average_recall": self.average_recall,
             "best_f1": self.best_f1(),
             "per_class": {str(name): dict(metrics) for name, metrics in self.per_class.items()},

@@ -24,8 +24,13 @@ def copy_samples(
             f"preds and target must have one dict for each image; got {len(detections)} and "
             f"{len(objects)}"
         )
-    for image in detections:
-        image.pop("image_id", None)  # the two lists are paired by index
+    for index, (image, truth) in enumerate(zip(detections, objects, strict=True)):
+        image_id = image.pop("image_id", None)
+        if image_id is not None and str(image_id) != str(truth.get("image_id", image_id)):
+            raise ValueError(
+                f"preds and target are paired by index, so preds[{index}] must have the image_id "
+                f"{truth['image_id']!r} of target[{index}]; got {image_id!r}"
+            )
     stacked_detections = arrays.stack_images(detections, "preds", "detection", fmt)
     validate_rows(stacked_detections)
     stacked_objects = arrays.stack_images(objects, "target", "truth", fmt)

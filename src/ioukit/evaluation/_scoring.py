@@ -20,15 +20,20 @@ from ioukit.evaluation._annotations import (
     format_option,
     ignore_progress,
 )
-from ioukit.evaluation._candidates import find_candidates
+from ioukit.evaluation._candidates import find_candidates, find_image_spans
 from ioukit.evaluation._geometry import build_geometry
 from ioukit.evaluation._protocols import CURVE_RECALLS
 from ioukit.evaluation._settings import Settings
 from ioukit.evaluation._shapes import AXIS_ALIGNED_FORMATS, MAX_NORMALIZED_COORDINATE
+from ioukit.measures import iou
 
 RECALL_LIMITS = (1, 10, 100)
 """The detections for each image and class behind AR1, AR10 and AR100."""
 
+_DISJOINT_NOTE = (
+    "No detection overlaps an object of any class. Check that both inputs have the same format, "
+    "units and image sizes"
+)
 _MIN_PARALLEL_DETECTIONS = 20_000
 _MAX_BATCH_SIZE = 50_000
 """Rows times thresholds. Small classes share a batch, as each batch costs many NumPy calls."""
@@ -75,11 +80,15 @@ class Scores:
     is_exempt: Array | None
     """For each detection: it is ignored unless it has a match."""
     counts: Counter[str]
+    notes: tuple[str, ...] = ()
 
 
 def score_dataset(
     dataset: Dataset, settings: Settings, progress: Progress = ignore_progress
 ) -> Scores:
+    """With use_crowds=False, this removes the crowd flags from `dataset`."""
+    if not settings.use_crowds:
+        dataset.ground_truth.is_crowd = None
     limit = settings.max_detections
     if limit == "auto":
         limit = settings.protocol.resolve_max_detections(dataset)
@@ -123,8 +132,14 @@ class _Scorer:
     def __init__(self, dataset: Dataset, settings: Settings, limit: int | None) -> None:
         self._dataset, self._settings, self._protocol = dataset, settings, settings.protocol
         shapes = dataset.ground_truth.shapes, dataset.detections.shapes
-        if settings.inclusive and all(x.fmt in AXIS_ALIGNED_FORMATS for x in shapes):
+        are_boxes = all(x.fmt in AXIS_ALIGNED_FORMATS for x in shapes) and shapes[0].masks is None
+        if settings.inclusive and are_boxes:
             _check_pixel_units(shapes[0].values)
+        elif settings.inclusive and not self._protocol.is_inclusive:
+            raise ValueError(
+                f"{format_option('inclusive')} applies only to axis-aligned 2-D boxes; got "
+                + (f"{shapes[0].fmt} and {shapes[1].fmt}" if shapes[0].masks is None else "masks")
+            )
         self._geometry = build_geometry(*shapes, settings.measure, settings.inclusive)
         self._filter = self._protocol.filter_detections(dataset, limit)
         self._is_cancelled = False
@@ -168,7 +183,19 @@ class _Scorer:
             self._is_cancelled = True  # stops the workers after Ctrl-C
         by_class = [scores[index] for index in range(len(scores))]
         counts = self._count_exceptions(total - sum(len(x.detection_rows) for x in by_class))
-        return Scores(self._settings, by_class, self._filter.is_exempt, counts)
+        notes = self._dataset.notes
+        if not any(len(x.candidate_indices) for x in by_class) and self._are_inputs_disjoint():
+            notes += (_DISJOINT_NOTE,)
+        return Scores(self._settings, by_class, self._filter.is_exempt, counts, notes)
+
+    def _are_inputs_disjoint(self) -> bool:
+        """Whether some image has objects and detections, and no such pair intersects."""
+        objects, detections = self._dataset.ground_truth, self._dataset.detections
+        order = objects.image_indices.argsort()
+        spans = find_image_spans(objects.image_indices[order], detections.image_indices)
+        search = self._geometry, iou, np.finfo(float).tiny, np.arange(len(spans)), order, spans
+        batches = find_candidates(*search, np.zeros(len(order), bool))
+        return bool(np.diff(spans).any()) and not any(len(rows) for rows, _, _ in batches)
 
     def _count_exceptions(self, over_limit_count: int) -> Counter[str]:
         dataset = self._dataset
@@ -180,8 +207,13 @@ class _Scorer:
             detections_over_limit=over_limit_count,
             quadrilaterals_crossed=sum(x.count_crossed_quadrilaterals() for x in shapes),
         )
-        if (mask_areas := shapes[0].mask_areas) is not None:
-            counts["objects_with_empty_masks"] = int((mask_areas == 0).sum())
+        for kind, x in zip(("objects", "detections"), shapes, strict=True):
+            if x.mask_areas is not None:
+                counts[f"{kind}_with_empty_masks"] = int((x.mask_areas == 0).sum())
+        rows = np.arange(len(dataset.ground_truth))
+        is_crowd = take_flags(dataset.ground_truth.is_crowd, rows)
+        counts["objects_crowd"] = int(is_crowd.sum())
+        counts["objects_ignored"] = int((self._find_ignored(rows) & ~is_crowd).sum())
         return counts + dataset.counts + (self._filter.counts or Counter())
 
     def _group_by_class(self, instances: Instances, rows: Array | None) -> _ClassRows:
@@ -206,6 +238,11 @@ class _Scorer:
         areas = areas.take(rows)
         is_outside: Array = (areas < self._area_ranges[:, :1]) | (areas > self._area_ranges[:, 1:])
         return is_outside
+
+    def _find_ignored(self, rows: Array) -> Array:
+        objects = self._dataset.ground_truth
+        is_difficult = objects.is_difficult if self._protocol.ignores_difficult else None
+        return np.asarray(take_flags(objects.is_ignored, rows) | take_flags(is_difficult, rows))
 
     def _rank_detections(
         self, objects: _ClassRows, detections: _ClassRows
@@ -233,9 +270,7 @@ class _Scorer:
         ground_truth = self._dataset.ground_truth
         is_crowd = take_flags(ground_truth.is_crowd, objects.rows)
         is_ignored = self._is_out_of_range.take(objects.rows, axis=1) | is_crowd
-        is_ignored |= take_flags(ground_truth.is_ignored, objects.rows)
-        if self._protocol.ignores_difficult:
-            is_ignored |= take_flags(ground_truth.is_difficult, objects.rows)
+        is_ignored |= self._find_ignored(objects.rows)
         is_penalized = ~self._find_out_of_range(self._detection_areas, detections.rows)
         if self._filter.is_exempt is not None:
             is_penalized &= ~self._filter.is_exempt[detections.rows]

@@ -11,6 +11,7 @@ from ioukit._geometry.formats import get_format
 from ioukit._measure import Measure, get_formula, get_measure
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array
+from ioukit._utils.validation import validate_flag
 from ioukit.evaluation._annotations import Dataset, format_sample
 from ioukit.evaluation._protocols import RECALL_POINTS_BY_COUNT, Protocol, get_protocol
 
@@ -31,6 +32,7 @@ class Settings:
     max_detections: MaxDetections
     inclusive: bool
     recall_points: tuple[float, ...] | Literal["all"]
+    use_crowds: bool
 
     @staticmethod
     def from_arguments(
@@ -40,6 +42,7 @@ class Settings:
         max_detections: MaxDetections = "auto",
         inclusive: bool | None = None,
         recall_points: RecallPoints = None,
+        use_crowds: bool = True,
     ) -> "Settings":
         measure = get_measure(measure)
         get_formula(measure).check_ranks("evaluation")
@@ -50,8 +53,9 @@ class Settings:
             rules,
             rules.thresholds if thresholds is None else _validate_thresholds(thresholds),
             None if limit == "auto" and rules.max_detections is None else limit,
-            rules.is_inclusive if inclusive is None else bool(inclusive),
+            rules.is_inclusive if inclusive is None else validate_flag(inclusive, "inclusive"),
             _validate_recall_points(recall_points, rules),
+            validate_flag(use_crowds, "use_crowds"),
         )
 
     def to_arguments(self) -> dict[str, Any]:

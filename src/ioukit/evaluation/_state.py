@@ -10,7 +10,7 @@ from ioukit.evaluation._scoring import ClassScore, Scores
 from ioukit.evaluation._settings import Settings
 from ioukit.evaluation._shapes import Shapes
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 """Release 0.2.0's states have no version, and count as version 1."""
 
 _VERSION_1_COLUMNS = {
@@ -57,6 +57,7 @@ def encode_result(dataset: Dataset, scores: Scores) -> dict[str, Any]:
         "class_scores": list(map(vars, scores.by_class)),
         "is_exempt": scores.is_exempt,
         "counts": dict(scores.counts),
+        "notes": scores.notes,
     }
 
 
@@ -75,6 +76,7 @@ def decode_result(state: Mapping[str, Any]) -> tuple[Dataset, Scores]:
         [ClassScore(**fields) for fields in state["class_scores"]],
         state["is_exempt"],
         Counter(state["counts"]),
+        state.get("notes", ()),
     )
 
 

@@ -11,7 +11,12 @@ from ioukit._utils.typing import Array
 from ioukit.evaluation._alignment import format_checks
 from ioukit.evaluation._alignment.classes import align_classes, select_classes
 from ioukit.evaluation._alignment.images import align_images, match_images
-from ioukit.evaluation._alignment.selection import check_splits, select_images, select_split
+from ioukit.evaluation._alignment.selection import (
+    check_splits,
+    select_images,
+    select_split,
+    skip_rejected_images,
+)
 from ioukit.evaluation._annotations import Annotations, Dataset, Id, Instances, format_option
 from ioukit.evaluation._names import find_indices
 
@@ -47,8 +52,11 @@ def align_inputs(
     format_checks.check_score_column(detections)
     format_checks.check_sizes_as_corners(detections)
     ground_truth, detections, images = _align_images(ground_truth, detections, options)
-    format_checks.check_mask_sizes(ground_truth, detections, len(images))
+    notes = ground_truth.notes + detections.notes
+    if options.get_image_size and not (ground_truth.is_normalized or detections.is_normalized):
+        notes += ("--image-sizes was not used: neither input has normalized coordinates",)
     ground_truth, detections = _convert_to_pixels(ground_truth, detections, images, options)
+    format_checks.check_mask_sizes(ground_truth, detections, len(images))
 
     classes, detection_classes = align_classes(
         ground_truth, detections, options.class_offset, may_skip_all=options.classes is not None
@@ -59,6 +67,7 @@ def align_inputs(
         images,
         classes,
         ground_truth.counts + detections.counts,
+        notes,
     )
     dataset.detections.class_indices = detection_classes.take(detections.class_indices)
     skipped_count = np.count_nonzero(dataset.detections.class_indices == len(classes))
@@ -83,7 +92,7 @@ def _align_images(
         selected = select_images(*selected, options.images)
     elif options.split is None:
         check_splits(*selected)
-    return align_images(*selected)
+    return align_images(*skip_rejected_images(*selected))
 
 
 def _convert_to_pixels(
@@ -96,6 +105,7 @@ def _convert_to_pixels(
             sizes[is_known] = annotations.image_sizes[is_known]
 
     def convert_units(annotations: Annotations) -> Annotations:
+        format_checks.check_masks_fit_images(annotations, images, sizes)
         format_checks.check_corners_as_sizes(annotations, sizes)
         if not annotations.is_normalized:
             return annotations

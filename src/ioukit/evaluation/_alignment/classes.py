@@ -122,6 +122,10 @@ class _ClassMapper:
     def map_ids(self, ids: Iterable[Any]) -> Array:
         return np.array([self._indices.get(str(key), ABSENT) for key in ids], np.int32)
 
+    def lists_all(self, ids: Iterable[Any]) -> bool:
+        """Whether every id is a class of the ground truth, or has a name of its own."""
+        return all(str(key) in self._indices for key in ids)
+
     def get_names(self, ids: Sequence[Id]) -> list[Id | None]:
         return [key if self._table is None else self._table.get(str(key)) for key in ids]
 
@@ -222,6 +226,11 @@ def _check_mapping(
     ground_truth: Annotations, detections: Annotations, mapper: _ClassMapper, ids: list[int]
 ) -> None:
     """Raise if the geometry supports another plausible numbering far better than `ids`."""
+    alternatives = [x for x in _list_alternatives(ids) if x[1] != ids]
+    if mapper.lists_all(ids):
+        alternatives = [x for x in alternatives if mapper.lists_all(x[1])]
+    if not alternatives:
+        return
     for sample in votes.list_image_samples(detections):
         object_rows, detection_rows = votes.collect_votes(ground_truth, detections, sample)
         if len(object_rows) >= votes.SUFFICIENT_VOTE_COUNT:
@@ -232,7 +241,6 @@ def _check_mapping(
     def count_votes(numbers: Iterable[int | None]) -> int:
         return int((mapper.map_ids(numbers)[predicted] == expected).sum())
 
-    alternatives = _list_alternatives(ids)
     if set(ground_truth.class_ids or []) == set(_COCO_IDS):
         alternatives.reverse()  # a tie then goes to COCO's numbering
     hint, numbers = max(alternatives, key=lambda alternative: count_votes(alternative[1]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ioukit._backends.masks import check_same_size
 from ioukit._utils.typing import Array
-from ioukit.evaluation._annotations import Annotations, format_option
+from ioukit.evaluation._annotations import Annotations, Id, format_option
 from ioukit.evaluation._shapes import (
     MAX_NORMALIZED_COORDINATE,
     NORMALIZABLE_FORMATS,
@@ -157,3 +157,19 @@ def check_mask_sizes(ground_truth: Annotations, detections: Annotations, image_c
 
     check_input(ground_truth)
     check_input(detections)
+
+
+def check_masks_fit_images(annotations: Annotations, images: list[Id], image_sizes: Array) -> None:
+    """Raise for a mask that is used, and whose size is not its image's (width, height) or NaN."""
+    masks = annotations.shapes.masks
+    sizes = annotations.extra_columns.pop("mask_sizes", None) if masks is None else masks.sizes
+    if sizes is None:
+        return
+    expected = image_sizes[annotations.image_indices, ::-1]
+    if (differs := abs(sizes - expected).sum(axis=1) > 0).any():
+        row = int(differs.argmax())
+        raise ValueError(
+            f"{annotations.locate(row)}: the mask must have height {expected[row, 0]:g} and width "
+            f"{expected[row, 1]:g}, like its image {images[annotations.image_indices[row]]!r}; got "
+            f"height {sizes[row, 0]:g} and width {sizes[row, 1]:g}. `size` is [height, width]"
+        )

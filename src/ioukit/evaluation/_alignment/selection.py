@@ -66,7 +66,17 @@ def select_images(
     is_selected = np.isin(np.arange(len(ground_truth.images)), selected)
     # These are selected, and have no label file.
     is_unlabeled = (indices == ABSENT) & (match_ids_to_names(detections.images, unknown) != ABSENT)
+    ground_truth.counts["images_not_found"] = max(len(unknown) - int(is_unlabeled.sum()), 0)
     return _restrict(ground_truth, detections, indices, is_selected, is_unlabeled)
+
+
+def skip_rejected_images(
+    ground_truth: Annotations, detections: Annotations, indices: Array
+) -> Selection:
+    if not ground_truth.rejected_images:
+        return ground_truth, detections, indices
+    is_kept = np.array([name not in ground_truth.rejected_images for name in ground_truth.images])
+    return _restrict(ground_truth, detections, indices, is_kept, indices == ABSENT, "rejected")
 
 
 def check_splits(ground_truth: Annotations, detections: Annotations, indices: Array) -> None:
@@ -102,9 +112,11 @@ def _list_directories(name: Id) -> list[str | None]:
     return [*parts, *map(_get_split, parts)]
 
 
-def _take_detection_images(detections: Annotations, is_kept: Array) -> Annotations:
+def _take_detection_images(
+    detections: Annotations, is_kept: Array, cause: str = "not_selected"
+) -> Annotations:
     subset = detections.take_images(np.flatnonzero(is_kept))
-    subset.counts["detections_not_selected"] += len(detections) - len(subset)
+    subset.counts[f"detections_{cause}"] += len(detections) - len(subset)
     return subset
 
 
@@ -114,16 +126,17 @@ def _restrict(
     indices: Array,
     is_selected: Array,
     is_unlabeled: Array,
+    cause: str = "not_selected",
 ) -> Selection:
     """Keep the selected images, and the detections' images that `is_unlabeled` marks."""
     if len(indices) and (indices == ABSENT).all():
         return ground_truth, detections, indices  # `align_images` raises the error
     kept = np.flatnonzero(is_selected)
     subset = ground_truth.take_images(kept)
-    subset.counts["images_not_selected"] += len(is_selected) - len(kept)
-    subset.counts["objects_not_selected"] += len(ground_truth) - len(subset)
+    subset.counts[f"images_{cause}"] += len(is_selected) - len(kept)
+    subset.counts[f"objects_{cause}"] += len(ground_truth) - len(subset)
     new_indices = np.where(np.isin(indices, kept), np.searchsorted(kept, indices), ABSENT)
     if (is_ambiguous := indices == AMBIGUOUS).any():  # the selection may leave one candidate
         new_indices[is_ambiguous] = match_images(subset, detections, "name")[is_ambiguous]
     is_kept = (new_indices != ABSENT) | is_unlabeled
-    return subset, _take_detection_images(detections, is_kept), new_indices[is_kept]
+    return subset, _take_detection_images(detections, is_kept, cause), new_indices[is_kept]

@@ -52,6 +52,9 @@ DIRECTORY_READERS = {
     },
 }
 FILE_FORMATS = (*JSON_FORMATS, *DIRECTORY_READERS)
+_CLIPPING_NOTE = (
+    "Ultralytics saves boxes clipped to the image, so this mAP can exceed the one that it reports"
+)
 _DETECTION_FORMATS = ("ultralytics", "voc-results")
 
 
@@ -73,7 +76,16 @@ def read_inputs(
         detections.shapes = ground_truth.shapes.take(detections.class_indices)
         return ground_truth, detections
     fmt, formats = truth_input.fmt, (ground_truth.shapes.fmt, detections.shapes.fmt)
-    if fmt not in (None, *formats) and len(ground_truth):
+    is_ultralytics = detections.source_format is coco.ULTRALYTICS or (
+        detections.source_format is yolo.YOLO and truth_input.has_suffix(".yaml", ".yml")
+    )
+    if is_ultralytics and formats[1] in AXIS_ALIGNED_FORMATS and truth_input.iou_type == "bbox":
+        detections.notes += (_CLIPPING_NOTE,)
+    is_described = formats == (fmt, fmt) or any(
+        x.shapes.fmt == fmt and x.source_format.class_namespace in ("dataset", "text")
+        for x in (ground_truth, detections)
+    )
+    if fmt is not None and not is_described and len(ground_truth):
         raise ValueError(
             f"{format_option('fmt')} is {fmt!r}, but {ground_truth.source} has {formats[0]} and "
             f"{detections.source} has {formats[1]}. It describes only arrays, plain text, and a "
@@ -99,6 +111,11 @@ def read_input(request: Input) -> Annotations:
         else:
             annotations = _read_directory(request, request.path)
     elif _is_loaded_json(source):
+        if source and request.file_format not in (None, *JSON_FORMATS):
+            raise ValueError(
+                f"{request.name} is COCO JSON, so {format_option(f'{request.role}_format')} must "
+                f"be 'coco' or, for results, 'ultralytics'; got {request.file_format!r}"
+            )
         annotations = coco.read_loaded_coco(request, json_format)
     elif isinstance(source, Sequence):
         fmt = validate_fmt(request.file_format or request.fmt or "xyxy")

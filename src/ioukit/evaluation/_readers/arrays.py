@@ -20,6 +20,7 @@ ImageArrays = dict[str, Any]
 """One image's dict, with its values copied to NumPy arrays.
 
 "masks" is a list of run lengths. If boxes are scored it is empty, and marks that masks were passed.
+"keypoints" is such a marker too.
 """
 
 ARRAYS = SourceFormat("dataset", is_array=True)
@@ -58,6 +59,8 @@ def _copy_image(image: Mapping[str, Any], name: str, role: Role, fmt: str) -> Im
     boxes = copy["boxes"]
     if image.get("masks") is not None:
         copy.setdefault("masks", [])
+    if image.get("keypoints") is not None:
+        copy["keypoints"] = np.empty(0)
     for key in (*_REQUIRED_KEYS[role][1:], *(x for x in _OPTIONAL_KEYS[role] if x in image)):
         argument = f"{name}[{key!r}]"
         column = _copy_array(image[key], argument)
@@ -159,6 +162,9 @@ def stack_images(images: list[ImageArrays], name: str, role: Role, fmt: str) -> 
         annotations.class_names = classes.tolist()
     else:
         annotations.class_ids = classes.tolist()
+    kind = "detections" if role == "detection" else "objects"
+    pose_count = sum(len(image["boxes"]) for image in images if "keypoints" in image)
+    annotations.counts[f"{kind}_with_unscored_keypoints"] = pose_count
     if role == "detection":
         annotations.scores = stack_column("scores")
     else:

@@ -2,10 +2,9 @@
 
 import math
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from io import BufferedReader, BytesIO
 from itertools import chain, count
@@ -14,6 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ioukit._backends.masks import validate_sizes
 from ioukit._geometry.formats import FORMATS, MAX_VERTICES
 from ioukit._utils.typing import Array
 from ioukit.evaluation._annotations import (
@@ -37,6 +37,7 @@ from ioukit.evaluation._shapes import Shapes
 COCO = SourceFormat("dataset", allows_invalid_objects=True)
 ULTRALYTICS = SourceFormat("dataset", is_one_based=True)
 
+_TRUE = 1, "1", "true", "True"
 _DECODE_ERRORS = msgspec.MsgspecError, UnicodeDecodeError, RecursionError
 _MAX_UNBATCHED_BYTES = 1 << 25
 """Batching a data set's annotations takes a second scan, which only a larger file repays."""
@@ -56,6 +57,8 @@ class _Object(_Record, gc=False, kw_only=True):
     area: float | None = None
     iscrowd: bool | float | None = None
     difficult: Any = None
+    ignore: Any = None
+    attributes: Any = None
 
 
 class _Detection(_Record, gc=False, kw_only=True):
@@ -100,12 +103,14 @@ def read_loaded_coco(request: Input, source_format: SourceFormat) -> Annotations
 def _get_record_type(request: Input, unparsed_type: Any = Any) -> Any:
     """Boxes need a record's `segmentation` only if it has no `bbox`, so it stays unparsed."""
     field_type = segmentations.Segmentation if request.iou_type == "segm" else unparsed_type
-    return _add_segmentation(_Detection if request.has_scores else _Object, field_type)
+    return _add_shape_fields(
+        _Detection if request.has_scores else _Object, field_type, unparsed_type
+    )
 
 
 @cache
-def _add_segmentation(base: type[_Record], field_type: Any) -> Any:
-    fields = [("segmentation", field_type, None)]
+def _add_shape_fields(base: type[_Record], mask_type: Any, keypoint_type: Any) -> Any:
+    fields = [("segmentation", mask_type, None), ("keypoints", keypoint_type, None)]
     return msgspec.defstruct(base.__name__, fields, bases=(base,), kw_only=True, gc=False)
 
 
@@ -165,6 +170,7 @@ class _Columns:
         self._buffers: dict[str, bytearray] = defaultdict(bytearray)
         self._row_count, self._fmt = 0, "xywh"
         self._has_file_names = self._uses_poly = self._has_masks = False
+        self._counts: Counter[str] = Counter()
 
     def add_records(self, records: list[Any]) -> None:
         if not self._row_count:
@@ -186,7 +192,8 @@ class _Columns:
         else:
             self._append("area", "d", [NO_AREA if x.area is None else x.area for x in records])
             self._append("crowd", "?", [x.iscrowd for x in records])
-            self._append("difficult", "?", [x.difficult in (1, "1", "true") for x in records])
+            self._append("difficult", "?", [x.difficult in _TRUE for x in records])
+        self._count_unused_fields(records)
         self._row_count += len(records)
 
     def build_annotations(self, source_format: SourceFormat) -> Annotations:
@@ -203,6 +210,7 @@ class _Columns:
             image_ids=list(self._images),
             class_ids=list(self._classes),
             has_masks=self._has_masks,
+            counts=self._counts,
         )
         if self._masks is not None:
             self._apply_masks(self._masks, annotations)
@@ -222,6 +230,21 @@ class _Columns:
     def _append(self, name: str, type_code: str, values: list[Any]) -> None:
         self._buffers[name] += struct.pack(f"{len(values)}{type_code}", *values)
 
+    def _count_unused_fields(self, records: list[Any]) -> None:
+        if not self._has_masks:
+            masks = [x.segmentation for x in records if x.segmentation]
+            self._has_masks = segmentations.count_nonempty(masks) > 0
+        pose_count = segmentations.count_nonempty([x.keypoints for x in records if x.keypoints])
+        if self._request.has_scores:
+            self._counts["detections_with_unscored_keypoints"] += pose_count
+            return
+        self._counts["objects_with_unscored_keypoints"] += pose_count
+        flags = [x.ignore in _TRUE for x in records if x.ignore and not x.iscrowd]
+        self._counts["objects_with_unused_ignore"] += sum(flags)
+        if self._masks is None:
+            angles = [x.attributes.get("rotation") for x in records if type(x.attributes) is dict]
+            self._counts["objects_with_unused_rotation"] += sum(map(bool, angles))
+
     def _inspect_record(self, record: Any) -> None:
         """The first record determines the fields and the format of all."""
         self._has_file_names = bool(getattr(record, "file_name", None))
@@ -229,7 +252,7 @@ class _Columns:
         fmt, length = self._request.fmt, len(record.bbox)
         if self._masks is not None:
             return
-        self._has_masks = segmentations.has_mask(record.segmentation)
+        self._has_masks = segmentations.count_nonempty([record.segmentation]) > 0
         if self._has_masks and not length and not self._uses_poly:
             self._masks = self._make_mask_column()
             return
@@ -239,9 +262,10 @@ class _Columns:
             self._fmt = fmt
 
     def _make_mask_column(self) -> segmentations.MaskColumn:
-        return segmentations.MaskColumn(self._locate, self._list_sizes, self._request.has_scores)
+        return segmentations.MaskColumn(self._locate, self._request.has_scores)
 
-    def _list_sizes(self) -> segmentations.ImageSizes:
+    def _get_image_sizes(self, rows: Array) -> Array:
+        """Return the height and width of each row's image."""
         sizes: dict[str, Sequence[float]] = {}
         if (other := self._request.ground_truth) is not None and other.image_sizes is not None:
             for keys in other.image_names, other.image_ids:
@@ -250,14 +274,26 @@ class _Columns:
             size = parse_size(image.width), parse_size(image.height)
             if not self._request.has_scores or not math.isnan(sum(size)):
                 sizes[str(image.id)] = size
-        return sizes
+        ids = [key[0] if self._has_file_names else key for key in self._images]
+        images = np.frombuffer(self._buffers["image"], np.int32)[rows]
+        table = np.array([sizes.get(str(key), (0, 0)) for key in ids], float)
+        is_known = (table > 0).all(axis=1)
+        if sizes and not self._request.has_scores:  # the objects of unlisted images are skipped
+            is_known |= [str(key) not in sizes for key in ids]
+        if not is_known[images].all():
+            index = is_known[images].argmin()
+            raise ValueError(
+                f"{self._locate(rows[index])}: polygons need the `width` and `height` of the image "
+                f"{ids[images[index]]!r}, and the ground truth's `images` do not give them"
+            )
+        return validate_sizes(table[images, ::-1].tolist(), lambda i: self._locate(rows[i]))
 
     def _append_masks(self, column: segmentations.MaskColumn, records: list[Any]) -> None:
         values = [x.segmentation for x in records]
         if self._request.iou_type == "bbox":
             locations = map(self._locate, count(self._row_count))
             values = list(map(segmentations.parse_segmentation, values, locations))
-        column.add_records(records, values)
+        column.add_segmentations(values)
         pack, missing = struct.Struct("4d").pack, struct.pack("4d", *[math.nan] * 4)
         self._buffers["shape"] += b"".join(
             [pack(*x.bbox) if len(x.bbox) == 4 else missing for x in records]
@@ -265,13 +301,19 @@ class _Columns:
 
     def _apply_masks(self, column: segmentations.MaskColumn, annotations: Annotations) -> None:
         """Replace the shapes, which are the records' own boxes or NaN."""
-        boxes, shapes = annotations.shapes.values, column.build_shapes()
+        boxes = annotations.shapes.values
+        shapes = column.build_shapes(boxes, self._get_image_sizes)
         has_box, areas = ~np.isnan(boxes[:, 0]), shapes.mask_areas
         assert areas is not None
+        assert shapes.masks is not None
         annotations.counts += column.counts
         if self._request.iou_type == "bbox":
-            shapes = replace(shapes, values=np.where(has_box[:, None], boxes, shapes.values))
-            shapes = shapes.drop_masks()
+            kind = "detections" if self._request.has_scores else "objects"
+            annotations.counts[f"{kind}_with_empty_masks"] = int((~has_box & (areas == 0)).sum())
+            del annotations.counts["detections_as_rectangles"]
+            sizes = np.where(has_box[:, None], np.nan, shapes.masks.sizes)
+            annotations.extra_columns["mask_sizes"] = sizes
+            shapes = Shapes("xywh", np.where(has_box[:, None], boxes, shapes.values))
         elif not self._request.has_scores and len(areas) and not areas.any():
             raise ValueError(f"{self._request.name}: expected masks; every `segmentation` is empty")
         elif self._metadata is None and has_box[:1].any():

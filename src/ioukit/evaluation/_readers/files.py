@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ MAX_INPUT_BYTES = 16 << 30
 """For a file or a directory. 300 results for each of 80,000 images take about 3 GB."""
 
 IMAGE_EXTENSION = re.compile(
-    r"\.(jpe?g|jp2|jfif|png|bmp|tiff?|webp|gif|p[bgpf]m|heic|avif|dng|mpo|dcm)$", re.IGNORECASE
+    r"\.(jpe?g|jp2|jfif|png|bmp|tiff?|webp|gif|p[bgpf]m|hei[cf]|avif|dng|mpo|dcm)$", re.IGNORECASE
 )
 # Labeling tools write these beside the labels.
 _METADATA_FILE = re.compile(
@@ -91,7 +91,9 @@ class FileList:
                 f"{suffix} file, only {format_sample([path.name for path, _ in self.files])}"
             )
         _check_size(self.root, sum(path.stat().st_size for path in paths.values()))
-        return replace(self, files=[(path, name) for name, path in paths.items()])
+        others = (path.name for path, _ in self.files if path.suffix.lower() != suffix)
+        skipped_count = self.skipped_count + sum(not IMAGE_EXTENSION.search(x) for x in others)
+        return FileList(self.root, [(path, name) for name, path in paths.items()], skipped_count)
 
 
 def strip_image_extension(file_name: str) -> str:

@@ -66,6 +66,10 @@ def _apply_coco_metadata(annotations: Annotations, path: Path) -> Annotations:
     metadata = coco_metadata.convert_metadata(loaded, str(path))
     if not metadata.categories and not metadata.images:
         raise ValueError(f"{path}: expected a COCO data set with `categories` or `images`")
+    if annotations.class_ids is None and annotations.image_names is not None and len(annotations):
+        raise ValueError(
+            f"{path} names numbered classes and images, but {annotations.source} has names already"
+        )
     if annotations.image_names is None:
         annotations = coco_metadata.apply_images(annotations, metadata, str(path))
     if annotations.class_ids is not None:
@@ -172,7 +176,7 @@ def _build_lookup(file_names: Iterable[str], get_size: Callable[[str], Size]) ->
 
 def _validate_size(size: Any, location: str) -> Size:
     try:
-        width, height = map(float, size)
+        width, height = map(float, [size] if isinstance(size, str) else size)
     except (TypeError, ValueError):
         width = height = math.nan
     if not (0 < width < math.inf and 0 < height < math.inf):

@@ -25,15 +25,19 @@ _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True
 def read_voc(request: Input, file_list: FileList) -> Annotations:
     """An image has its XML file's name, as in the VOC kit: <filename> is stale after a rename."""
     table, sizes = RowTable(request, file_list, "object"), []
+    rotated_count = 0
     for path in table.iterate_files():
         root = _parse_file(path, allow_empty=request.has_scores)
-        sizes.append([_parse_size(root.findtext(f"size/{tag}")) for tag in ("width", "height")])
+        sizes.append([_parse_optional(root.findtext(f"size/{tag}")) for tag in ("width", "height")])
         objects = root.findall("object")
         if len(objects) < sum(1 for _ in root.iter("object")):
             raise ValueError(f"{path}: expected every <object> directly inside <annotation>")
+        angles = root.findall("object/attributes/attribute[name='rotation']/value")
+        rotated_count += sum(abs(_parse_optional(x.text)) > 0 for x in angles)
         for number, element in enumerate(objects, 1):
             table.add_row(number, partial(_parse_object, request.has_scores), element)
     annotations = table.build_annotations(VOC, _build_shapes(*table.get_numbers()))
+    annotations.counts["objects_with_unused_rotation"] = rotated_count
     annotations.image_sizes = np.array(sizes).reshape(-1, 2)
     return annotations
 
@@ -64,8 +68,8 @@ def _parse_file(path: Path, allow_empty: bool) -> Element:
     return root
 
 
-def _parse_size(text: str | None) -> float:
-    """Return NaN for an invalid size. Alignment raises an error if it needs that size."""
+def _parse_optional(text: str | None) -> float:
+    """Return NaN for invalid text. Alignment raises an error if it needs such a size."""
     try:
         return parse_number(text, "the size")
     except RowError:

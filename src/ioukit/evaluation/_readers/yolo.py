@@ -33,9 +33,17 @@ _SCORE_HINT = ". Predictions need scores: save them with save_conf=True"
 
 
 def read_yolo(request: Input, file_list: FileList, task: Task | None) -> Annotations:
+    return decode_table(request, read_table(request, file_list, task), task)
+
+
+def read_table(request: Input, file_list: FileList, task: Task | None) -> RowTable:
     table = RowTable(request, file_list)
     for path in table.iterate_files():
         table.add_lines(path, partial(_parse_row, task == "obb", request.has_scores))
+    return table
+
+
+def decode_table(request: Input, table: RowTable, task: Task | None) -> Annotations:
     shapes, scores, counts = _RowDecoder(request, table, task).decode_rows()
     annotations = table.build_annotations(YOLO, shapes)
     annotations.scores, annotations.is_normalized = scores, True

@@ -1,22 +1,27 @@
 """An Ultralytics data.yaml: the images, labels, class names and image sizes of one split."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
 
 from ioukit._utils.names import make_choice_error
+from ioukit._utils.typing import Array
 from ioukit.evaluation._annotations import Annotations, format_option
 from ioukit.evaluation._readers import files, metadata, yolo
 from ioukit.evaluation._readers.files import FileList, Input
-from ioukit.evaluation._readers.validation import validate_rows
 
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test", "minival")
 _VALIDATION_KEYS = ("val", "valid", "validation")
 _SAMPLE_ROW_COUNT = 1000
+# Ultralytics' loader skips an image that fails any of these limits.
+_IMAGE_SUFFIX = re.compile(r"\.(avif|bmp|dng|hei[cf]|jp2|jpe?g|mpo|png|tiff?|webp)", re.IGNORECASE)
+_MIN_IMAGE_SIDE = 10
+_MIN_COORDINATE, _MAX_COORDINATE = -0.01, 1.01
 
 
 class YoloDataset:
@@ -56,22 +61,52 @@ class YoloDataset:
         file_list = FileList(self._path, [(x, names[i]) for i, x in enumerate(labels) if x])
         # Ultralytics reads any longer row as a polygon, unless the data set declares keypoints.
         task = self._task or ("obb" if is_oriented else "segment")
-        annotations = yolo.read_yolo(self._request, file_list, task)
-        validate_rows(annotations)
+        table, sizes = yolo.read_table(self._request, file_list, task), self._read_sizes()
         annotations = replace(
-            _drop_repeated_rows(annotations),
+            yolo.decode_table(self._request, table, task),
             image_names=names,
-            image_sizes=self._read_sizes(),
+            image_sizes=sizes,
             lists_all_images=True,
             is_directory=False,
             is_single_split=True,
         )
         annotations.image_indices = labeled.take(annotations.image_indices)
-        annotations.counts["images_without_labels"] = len(names) - len(labeled)
+        is_rejected = sizes.min(axis=1) < _MIN_IMAGE_SIDE
+        is_valid = self._find_valid_rows(annotations, *table.get_numbers())
+        is_rejected[annotations.image_indices[~is_valid]] = True
+        if is_rejected.all():
+            location = self._path if is_valid.all() else annotations.locate(int(is_valid.argmin()))
+            raise ValueError(
+                f"{location}: Ultralytics rejects every image. Expected normalized coordinates, "
+                "from 0 to 1, files that do not mix boxes and polygons, and images of a type that "
+                f"it reads, with sides of {_MIN_IMAGE_SIDE} pixels or more"
+            )
+        annotations = _drop_repeated_rows(annotations, *table.get_numbers())
+        annotations.rejected_images = frozenset(compress(names, is_rejected))
+        annotations.counts["images_without_labels"] = int((~np.delete(is_rejected, labeled)).sum())
+        annotations.counts["images_repeated"] = self._repeated_count
         class_names = self._request.class_names
         if class_names is None and "names" in self._config:
             class_names = self._path
         return metadata.apply_class_names(annotations, class_names, "truth")
+
+    def _find_valid_rows(self, annotations: Annotations, numbers: Array, lengths: Array) -> Array:
+        """Return whether Ultralytics' loader accepts each row, given the rows' own numbers."""
+        boxes, images = annotations.shapes, annotations.image_indices
+        if boxes.fmt == "polygon":
+            boxes = boxes.compute_bounding_boxes().convert("cxcywh")
+        values = boxes.values
+        is_valid: Array = (values >= _MIN_COORDINATE).all(axis=1)
+        is_valid[boxes.find_invalid_rows()] = False
+        if self._task != "pose":  # a file must not mix boxes and polygons
+            is_valid &= (lengths != 4) | ~np.isin(images, images[lengths > 5])
+        elif len(set(lengths)) == 1 and lengths[0] > 4:  # the upper limit is for keypoints alone
+            values = numbers.reshape(len(lengths), -1)[:, 4:]
+            if self._config.get("kpt_shape", "3")[-1] == "3" and values.shape[1] % 3 == 0:
+                points = values.reshape(len(lengths), -1, 3)
+                values = (points[..., :2] * (points[..., 2:] != 0)).reshape(len(lengths), -1)
+        is_valid &= ((values >= _MIN_COORDINATE) & (values <= _MAX_COORDINATE)).all(axis=1)
+        return is_valid
 
     def _list_images(self, split: str) -> dict[str, Path]:
         """Return each image by its path from their common directory, without the extension."""
@@ -89,9 +124,11 @@ class YoloDataset:
             raise ValueError(f"{self._path}: expected images in the split {split!r}; got none")
         root = Path(os.path.commonpath([path.parent for path in paths]))
         images: dict[str, Path] = {}
-        for path in paths:
+        self._repeated_count = len(paths) - len(set(paths))
+        for path in sorted(paths, key=lambda x: not _IMAGE_SUFFIX.fullmatch(x.suffix)):
             name = files.strip_image_extension("/".join(path.parts[len(root.parts) :]))
-            if (first := images.setdefault(name, path)) != path:
+            first = images.setdefault(name, path)
+            if first != path and _IMAGE_SUFFIX.fullmatch(path.suffix):
                 raise ValueError(f"{first} and {path} have the same label file. Remove one")
         return images
 
@@ -130,10 +167,12 @@ class YoloDataset:
             )
         return labels
 
-    def _read_sizes(self) -> np.ndarray:
-        sizes = np.empty((len(self._images), 2))
+    def _read_sizes(self) -> Array:
+        """Return 0 for a file type that Ultralytics does not read."""
+        sizes = np.zeros((len(self._images), 2))
         for index, path in enumerate(self._images.values()):
-            sizes[index] = metadata.read_image_size(path)
+            if _IMAGE_SUFFIX.fullmatch(path.suffix):
+                sizes[index] = metadata.read_image_size(path)
             self._request.progress("Reading image sizes", index + 1, len(sizes))
         return sizes
 
@@ -143,7 +182,9 @@ def _make_absolute(path: Path) -> Path:
 
 
 def _list_entry(path: Path) -> list[Path]:
-    """Return the images in a directory, or those that a text file lists."""
+    """Return the images in a directory, those that a text file lists, or one image."""
+    if files.IMAGE_EXTENSION.search(path.name) and path.is_file():
+        return [path]
     if path.is_dir():
         return [x for x in files.walk_files(path) if files.IMAGE_EXTENSION.search(x.name)]
     lines = [line.strip().replace("\\", "/") for line in files.read_lines(path) if line.strip()]
@@ -152,12 +193,13 @@ def _list_entry(path: Path) -> list[Path]:
     ]
 
 
-def _drop_repeated_rows(annotations: Annotations) -> Annotations:
-    """Ultralytics' loader keeps one of several identical rows."""
-    if not (count := len(annotations)):
-        return annotations
-    coordinates = annotations.shapes.take_padded(np.arange(count)).reshape(count, -1)
-    table = np.column_stack([annotations.image_indices, annotations.class_indices, coordinates])
-    distinct = annotations.take(np.sort(np.unique(table, axis=0, return_index=True)[1]))
-    distinct.counts["objects_repeated"] = count - len(distinct)
+def _drop_repeated_rows(annotations: Annotations, numbers: Array, lengths: Array) -> Annotations:
+    """Ultralytics' loader keeps one of several identical rows. Equal bounds are not enough."""
+    content, ends = numbers.astype(np.float32).tobytes(), 4 * lengths.cumsum()
+    columns = annotations.image_indices, annotations.class_indices, ends - 4 * lengths, ends
+    first_rows: dict[tuple[int, int, bytes], int] = {}
+    for row, (image, label, start, end) in enumerate(np.column_stack(columns).tolist()):
+        first_rows.setdefault((image, label, content[start:end]), row)
+    distinct = annotations.take(np.array(list(first_rows.values()), np.int64))
+    distinct.counts["objects_repeated"] = len(annotations) - len(distinct)
     return distinct
