@@ -435,6 +435,22 @@ def make_tensors(count):
     )
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda *x, **options: ik.nms(SQUARE, [1], *x, **options),
+        lambda *x, **options: ik.soft_nms(SQUARE, [1], *x, decay="linear", **options),
+        lambda *x, **options: ik.cluster_nms(SQUARE, [1], *x, **options),
+        lambda *x, **options: ik.padded_nms([SQUARE], [[1]], *x, **options),
+        lambda *x, **options: ik.match_boxes(SQUARE, SQUARE, *x, **options),
+    ],
+)
+def test_a_percentage_is_refused_unless_the_measure_is_custom(call):
+    with pytest.raises(ValueError, match="at most 1, the maximum of iou; got 45"):
+        call(45)
+    call(45, measure=closeness)
+
+
 def test_compile():
     compiled = torch.compile(NmsModule(), fullgraph=True, dynamic=True, backend="aot_eager")
     for count in 30, 70:
@@ -447,7 +463,7 @@ def test_compile_with_changing_thresholds_and_a_match_after():
         return ik.giou.best(boxes, boxes[ik.nms(boxes, score, threshold, min_score=threshold)])
 
     compiled = torch.compile(match, fullgraph=True, dynamic=True, backend="aot_eager")
-    for threshold in 0.3, 0.5, 2.0:
+    for threshold in 0.3, 0.5, 1.0:
         arguments = *make_tensors(30)[:2], threshold
         torch.testing.assert_close(compiled(*arguments), match(*arguments))
 

@@ -15,7 +15,7 @@ from ioukit._backends.protocol import Query, SearchBounds
 from ioukit._geometry.formats import Format, FormatName, get_format
 from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._graph.scalar import EPSILON, Scalar, is_finite, total, where
-from ioukit._measure import Measure, is_built_in, validation
+from ioukit._measure import Measure, validation
 from ioukit._measure.search_validation import check_unbatched, validate_per_box
 from ioukit._operators.convert import convert
 from ioukit._operators.nms.detections import (
@@ -252,12 +252,7 @@ def _validate_options(
     boxes: Any, operation: str, measure: Measure | str, fmt: str, threshold: float
 ) -> Options:
     check_not_exporting(boxes, operation)
-    options = validate_options(operation, boxes, measure, fmt, threshold)
-    if options.threshold > 1 and is_built_in(options.measure):
-        raise ValueError(
-            f"threshold must be at most 1, the maximum of {options.measure.name}; got {threshold!r}"
-        )
-    return options
+    return validate_options(operation, boxes, measure, fmt, threshold)
 
 
 def _check_model_count(x: Any, name: str, expected: int | None) -> None:

@@ -190,7 +190,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     Returns:
         The int64 indices of the kept boxes, (K,), by descending score.
     """
-    return suppression.nms(boxes, scores, iou_threshold)
+    return suppression.nms(boxes, scores, min(iou_threshold, 1.0))
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -209,7 +209,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
     if not is_traced and boxes.numel() == 0:
         return torch.empty(0, dtype=torch.int64, device=boxes.device)
-    return suppression.nms(boxes, scores, iou_threshold, groups=idxs)
+    return suppression.nms(boxes, scores, min(iou_threshold, 1.0), groups=idxs)
 
 
 def set_loss(model: torch.nn.Module, loss: Loss) -> None:

@@ -201,3 +201,9 @@ BOXES = np.ones((3, 4), np.float32)
 def test_invalid_arguments_raise(options, error, message):
     with pytest.raises(error, match=message):
         ik.match_hungarian(**{"pred": BOXES, "target": BOXES} | options)
+
+
+def test_a_softmax_over_one_class_is_refused():
+    boxes = [[0, 0, 1, 1]]
+    with pytest.raises(ValueError, match="at least 2 classes"):
+        ik.match_hungarian(boxes, boxes, logits=[[3]], labels=[0], class_cost="softmax")

@@ -118,6 +118,21 @@ def test_no_targets(backend):
     assert_array_equal(soft_scores, np.zeros((2, 8), np.float32), strict=True)
 
 
+WITH_A_LOGIT = [[0.0, 0, 4, 4]] * 3, [[0.5], [-2], [0.5]], [[1.0, 1]] * 3, [[0.0, 0, 4, 4]]
+
+
+def test_a_negative_score_is_an_error_on_the_host():
+    with pytest.raises(ValueError, match=r"must be probabilities; got -2\. Apply a sigmoid"):
+        ik.assign_task_aligned(*WITH_A_LOGIT, [0])
+
+
+@parametrize_backends("chunked", "interpreted")
+def test_a_negative_score_gives_nan_on_a_device(backend):
+    labels = backend.make_array([0], "int64")
+    _, soft_scores = ik.assign_task_aligned(*map(backend.make_array, WITH_A_LOGIT), labels, topk=2)
+    assert np.isnan(backend.to_numpy(soft_scores)).tolist() == [False, True, False]
+
+
 def test_no_array_has_an_entry_for_each_pair():
     *inputs, valid = make_batch(3000, [1000])
     ik.assign_task_aligned(*make_batch(8, [2])[:5])  # compiles

@@ -12,8 +12,8 @@ from ioukit._measure.calls import prepare_pair
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import check_unbatched, validate_per_box
 from ioukit._operators.assignment.validation import validate_measure
+from ioukit._operators.nms.detections import validate_threshold
 from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
-from ioukit._utils.validation import validate_number
 from ioukit.measures import iou
 
 _MAX_MATRIX_SIZE, _MAX_POLYGON_MATRIX_SIZE = 2**18, 2**8
@@ -71,7 +71,7 @@ def match_boxes(
         (array([[0, 1]]), array([1]), array([0]))
     """
     measure, shape_format = validate_measure("match_boxes", a, measure, fmt)
-    threshold = validate_number(threshold, "threshold", finite=True)
+    threshold = validate_threshold(threshold, measure, finite=True)
     if shape_format.is_mask:
         return _match_masks(a, b, threshold, groups, measure, shape_format)
     backend, a, b, _ = prepare_pair(a, b, "a", "b", shape_format)

@@ -172,6 +172,11 @@ def match_with_cost(
     if 0 in shape or query_count == 0:
         return xp.full(shape, -1, dtype=xp.int64, device=pred.device)
     if class_cost == "softmax":
+        if scores.shape[-1] == 1:
+            raise ValueError(
+                "class_cost='softmax' requires logits with at least 2 classes, as the softmax of "
+                "1 is constant; got 1. Include the background's logit, or use class_cost='focal'"
+            )
         scores = _compute_softmax(backend, scores)
     searcher, operands = backend.prepare_search(pred, scores, target, labels, valid)
     operands = [

@@ -4,6 +4,8 @@ import math
 from functools import partial
 from typing import Any, NamedTuple, overload
 
+import numpy as np
+
 from ioukit._backends.protocol import AlignmentRule, SearchBounds
 from ioukit._geometry.formats import FORMATS, Format, FormatName
 from ioukit._graph.program import Program, Record
@@ -105,7 +107,8 @@ def assign_task_aligned(
 
     Args:
         pred: (B, A, 4), each anchor's predicted box, or shapes in another format.
-        scores: (B, A, C) class probabilities.
+        scores: (B, A, C) class probabilities. A candidate's negative score is an error on the
+            CPU, and on a device gives a NaN soft score.
         points: (A, 2), each anchor's location.
         target: (B, M, 4). The batch axes of all arrays but `points` broadcast, and are optional.
         labels: (B, M) class indices from 0 to C - 1.
@@ -194,6 +197,10 @@ def assign_in_regions(
         for x, ndim in zip(operands, (item_ndim, 2, item_ndim, item_ndim, 1, 1), strict=True)
     )
     results = searcher.assign_anchors(rule, pred, scores, points, *targets)
+    if searcher.xp is np and np.isnan(results[1]).any() and (scores < 0).any():
+        raise ValueError(
+            f"scores must be probabilities; got {np.nanmin(scores):g}. Apply a sigmoid to logits"
+        )
     indices, soft_scores = (backend.wrap_search_result(x.reshape(shape)) for x in results)
     return indices, backend.cast(soft_scores, dtype)
 
@@ -219,6 +226,7 @@ def _get_alignment_program(
         overlap = clamp(value, 0, max_overlap)
         alignment = power(maximum(score, 0), inlined_alpha or alpha)
         alignment = alignment * power(overlap, inlined_beta or beta)
+        alignment = where(score < 0, math.inf, alignment)  # selected, with a NaN soft score
         is_candidate = is_point_inside(fmt, region, point) & is_finite(value) & is_finite(score)
         return [[where(is_candidate, x, -math.inf) for x in (alignment, overlap)]]
 

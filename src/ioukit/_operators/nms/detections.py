@@ -12,6 +12,7 @@ from ioukit._measure import (
     get_formula,
     get_measure,
     get_parameter_values,
+    is_built_in,
     masks,
     validation,
 )
@@ -65,10 +66,20 @@ def validate_options(
     return Options(
         measure,
         shape_format,
-        validate_number(threshold, "threshold"),
+        validate_threshold(threshold, measure),
         -math.inf if min_score is None else validate_number(min_score, "min_score"),
         MAX_BOXES if max_keep is None else max_keep,
     )
+
+
+def validate_threshold(threshold: Any, measure: Measure, finite: bool = False) -> float:
+    """Refuse a percentage, which no pair would exceed. A custom measure may have any range."""
+    value = validate_number(threshold, "threshold", finite=finite)
+    if value > 1 and is_built_in(measure):
+        raise ValueError(
+            f"threshold must be at most 1, the maximum of {measure.name}; got {threshold!r}"
+        )
+    return value
 
 
 def validate_detections(boxes: Any, scores: Any, groups: Any, fmt: Format) -> Detections:
