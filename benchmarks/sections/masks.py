@@ -95,9 +95,13 @@ def _compare_strings(expected: np.ndarray, actual: np.ndarray) -> float:
     return np.mean([x["counts"].encode() != y["counts"] for x, y in pairs])
 
 
-def _make_encoding_workload(count: int) -> Workload:
+def _make_encoding_workload(count: int, times_layout: bool) -> Workload:
     masks = _make_bitmaps(count)
-    peers = {"pycocotools": Peer(partial(coco_mask.encode, _as_fortran(masks)))}
+    transposed = masks.view(np.uint8).transpose(1, 2, 0) if times_layout else _as_fortran(masks)
+    peers = {
+        "pycocotools": Peer(lambda: coco_mask.encode(np.asfortranarray(transposed))),
+        "hotcoco": Peer(partial(hotcoco.mask.encode, transposed)),
+    }
     return Workload(partial(ik.convert, masks, "mask", "rle"), peers, _compare_strings)
 
 
@@ -176,7 +180,8 @@ def generate_cases(directory: Path) -> Iterator[Case]:
     yield Case("IoU matrix, run lengths", (90, 35), _make_run_length_workload, 90, 35)
     for shape in (36, 160, 160), (8, 1024, 1024):
         yield Case("Dice loss with backward", shape, _make_dice_workload, shape)
-    yield Case("bitmaps to run lengths", 90, _make_encoding_workload, 90)
+    yield Case("(N, H, W) bitmaps to run lengths", 90, _make_encoding_workload, 90, True)
+    yield Case("bitmaps to run lengths, each in its layout", 90, _make_encoding_workload, 90, False)
     yield Case("polygons to run lengths", 1000, _make_polygon_workload, 1000)
     for count in 100, 5000:
         yield Case("files to mask AP, images", count, _make_evaluation_workload, directory, count)

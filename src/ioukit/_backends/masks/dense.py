@@ -3,15 +3,20 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ioukit._backends.cpu.masks.bitmaps import pack_masks
 from ioukit._backends.cpu.masks.run_lengths import INDEX_SHIFT, encode_boundaries
+from ioukit._backends.cpu.masks.tasks import split_evenly
+from ioukit._backends.cpu.thread_pool import collect_parallel
 from ioukit._backends.masks.records import RunLengths, validate_sizes
 from ioukit._backends.protocol import Backend
 from ioukit._graph.program import Record, trace
 from ioukit._graph.scalar import Scalar, where
+from ioukit._utils.typing import Array
 
 MAX_CHUNK_PIXELS = 1 << 24
 """The pixels that are converted to floating point at once. float32 counts this many exactly."""
@@ -106,22 +111,33 @@ def compute_boxes(backend: Backend, masks: Any, name: str) -> Any:
 
 
 def encode_bitmaps(backend: Backend, masks: Any, name: str) -> list[RunLengths]:
-    """Encode (N, H, W) masks. Only the positions where a value changes are copied to the host."""
-    xp, (count, height, width) = backend.xp, masks.shape
+    """Encode (N, H, W) masks, on the host by packed words."""
+    count, height, width = masks.shape
     validate_sizes([(height, width)], lambda _: name)
-    step, texts = max(_ENCODED_CHUNK_PIXELS // max(height * width, 1), 1), []
-    for start in range(0, count, step):
-        chunk = _binarize(backend, masks[start : start + step], name)
-        keys = np.empty(0, np.int64)
-        if height and width:
-            previous = xp.roll(chunk, 1, 1)
-            previous[:, 0, 1:], previous[:, 0, 0] = chunk[:, -1, :-1], False
-            previous ^= chunk
-            indices = backend.to_numpy(xp.where(previous.reshape(-1))[0])
-            mask, row, column = np.unravel_index(indices, tuple(chunk.shape))
-            keys = np.sort((mask << INDEX_SHIFT) + column * height + row)
-        texts += encode_boundaries(keys, np.full(len(chunk), height * width, np.int64))
-    return [{"size": [height, width], "counts": text} for text in texts]
+    is_on_host = backend.is_on_host([masks]) or not height * width
+
+    def encode_chunk(part: slice) -> list[str]:
+        chunk = _binarize(backend, masks[part], name) if backend.is_float(masks) else masks[part]
+        if is_on_host:
+            keys = pack_masks(backend.to_numpy(chunk)).find_boundaries(height, width)
+        else:
+            keys = _find_boundaries(backend, _binarize(backend, chunk, name))
+        return encode_boundaries(keys, np.full(len(chunk), height * width, np.int64))
+
+    parts = split_evenly(count, height * width, _ENCODED_CHUNK_PIXELS)
+    tasks = [partial(encode_chunk, part) for part in parts]
+    chunks = collect_parallel(tasks) if is_on_host else [task() for task in tasks]
+    return [{"size": [height, width], "counts": text} for texts in chunks for text in texts]
+
+
+def _find_boundaries(backend: Backend, masks: Any) -> Array:
+    """As `PackedMasks.find_boundaries`. Only the positions are copied from the device."""
+    previous = backend.xp.roll(masks, 1, 1)
+    previous[:, 0, 1:], previous[:, 0, 0] = masks[:, -1, :-1], False
+    previous ^= masks
+    indices = backend.to_numpy(backend.xp.where(previous.reshape(-1))[0])
+    mask, row, column = np.unravel_index(indices, tuple(masks.shape))
+    return np.sort((mask << INDEX_SHIFT) + column * masks.shape[1] + row)
 
 
 def _binarize(backend: Backend, masks: Any, name: str) -> Any:

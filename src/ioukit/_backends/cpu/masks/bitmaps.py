@@ -8,8 +8,9 @@ from llvmlite import ir
 from numba import boolean, int64
 from numba.extending import intrinsic
 
+from ioukit._backends.cpu.masks.run_lengths import INDEX_SHIFT
 from ioukit._backends.cpu.masks.tasks import run_ranges, split_evenly
-from ioukit._backends.cpu.numba_internals import jit, trailing_zeros
+from ioukit._backends.cpu.numba_internals import jit, jit_inline, trailing_zeros
 from ioukit._utils.typing import Array
 
 _PIXELS_PER_TASK = 1 << 22
@@ -37,6 +38,16 @@ class PackedMasks(NamedTuple):
 
         run_ranges(run_task, split_evenly(len(rows), self.words.shape[1], _WORDS_PER_TASK))
         return counts
+
+    def find_boundaries(self, height: int, width: int) -> Array:
+        """Return the sorted keys of the column-major positions where a value changes."""
+        arguments = self.words, self.occupancy, height, width
+        keys = np.empty(_list_column_runs(*arguments, np.empty(0, np.int64)), np.int64)
+        _list_column_runs(*arguments, keys)
+        keys.sort()
+        # A run that continues in the next column ends and starts at the same position.
+        repeats = np.flatnonzero(keys[1:] == keys[:-1])
+        return np.delete(keys, np.concatenate([repeats, repeats + 1])) if len(repeats) else keys
 
 
 def pack_masks(masks: Array) -> PackedMasks:
@@ -149,3 +160,40 @@ def _intersect_words(
                 count += _count_bits(a_words[i, k] & b_words[j, k])
                 common &= common - 1
         counts[pair] = count
+
+
+@jit_inline
+def _get_word(words: Array, occupancy: Array, index: int) -> int:
+    is_stored = 0 <= index < len(words) and (occupancy[index >> 6] >> (index & 63)) & 1
+    return int(words[np.uintp(index)]) if is_stored else 0
+
+
+@jit_inline
+def _find_changes(words: Array, occupancy: Array, index: int, width: int) -> int:
+    """The bits of a word that differ from those one row above. Outside the mask, all are 0."""
+    above, shift = (64 * index - width) >> 6, -width & 63
+    low, high = _get_word(words, occupancy, above), _get_word(words, occupancy, above + 1)
+    shifted = np.int64(np.uint64(low) >> np.uint64(shift)) | (high << 1 << (63 - shift))
+    return int(_get_word(words, occupancy, index) ^ shifted)
+
+
+@jit
+def _list_column_runs(words: Array, occupancy: Array, height: int, width: int, keys: Array) -> int:
+    """Count the starts and ends of the runs in each column, and fill `keys` unless it is empty."""
+    count = 0
+    for i in range(len(words)):
+        mask_words, blocks, start, stop = words[i], occupancy[i], 0, 0
+        for block in range(len(blocks)):
+            if blocks[block]:
+                start, stop = start if stop else 64 * block, 64 * block + 65 + (width >> 6)
+        for index in range(start, stop):
+            changes = _find_changes(mask_words, blocks, index, width)
+            if not len(keys):
+                count += _count_bits(changes)
+                continue
+            while changes:
+                position = np.uint64(64 * index + trailing_zeros(changes))
+                row, column = divmod(position, np.uint64(width))
+                keys[count] = (i << INDEX_SHIFT) + np.int64(column) * height + np.int64(row)
+                changes, count = changes & (changes - 1), count + 1
+    return count
