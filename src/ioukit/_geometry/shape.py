@@ -67,7 +67,7 @@ class Shape(ABC):
     def centre(self) -> list[Scalar]:
         """The centre's coordinates. Far from the origin, `centre_offset` is more accurate."""
         if not self.signed_sides:
-            raise NoMeaningError("a box's centre; for any shape, use centre_offset(a, b)")
+            raise NoMeaningError("a box's centre; for a polygon, use centre_offset(a, b)")
         return [interval.centre.rounded() for interval in self.bounds]
 
     @property

@@ -125,9 +125,8 @@ def bounding_box(
 
 def _check_dimensions(source: Format, target: Format) -> None:
     if source.dimensions != target.dimensions:
-        hint = ""
-        if (source.dimensions, target.dimensions) == (3, 2):
-            hint = ". For the bird's-eye view, use ik.bounding_box"
+        is_footprint = (source.dimensions, target.dimensions) == (3, 2)
+        hint = ". For the bird's-eye view, use ik.bounding_box" if is_footprint else ""
         raise ValueError(
             f"from_fmt and to_fmt must have the same number of dimensions; {source.name!r} has "
             f"{source.dimensions} and {target.name!r} has {target.dimensions}{hint}"
@@ -161,11 +160,8 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
             shapes, points, f"{name} and points", source.element_ndim, 1
         )
     program = _get_conversion_program(source.name, target.name, points is not None)
-    if (
-        source.generality == target.generality
-        and source.dimensions == target.dimensions
-        and points is None
-    ):
+    is_same_kind = source.canonical_name == target.canonical_name
+    if is_same_kind and points is None:
         _PLANS.add((source.name, target.name), "elementwise", program, operands, ())
     result = backend.compute_elementwise(program, operands, (), shape)
     if target.encoded_shape and not source.is_list:

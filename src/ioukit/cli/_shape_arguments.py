@@ -9,7 +9,6 @@ from ioukit._geometry.formats import Format
 from ioukit._utils.typing import Array
 from ioukit.experiments._comparison import (
     is_crossed_quadrilateral,
-    is_inverted,
     is_self_intersecting,
     validate_single_shape,
 )
@@ -48,7 +47,7 @@ def parse_shape(text: str, name: str, shape_format: Format) -> Array:
             f"{name} must be {shape_format.field_count} numbers for --fmt {shape_format.name}; "
             f"{received}"
         )
-    if is_inverted(numbers, shape_format):
+    if shape_format.box_layout and shape_format.box_layout.is_inverted(numbers):
         raise ValueError(
             f"{name} has a negative side when read as --fmt {shape_format.name}: {text!r}"
         )

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ioukit._backends import numpy as numpy_backend
-from ioukit._geometry import union
 from ioukit._geometry.formats import Format, get_format
+from ioukit._geometry.shape import union
 from ioukit._graph.program import Program, Record
-from ioukit._graph.scalar import logical_any, where
 from ioukit._measure import (
     Measure,
     get_formula,
@@ -109,12 +108,6 @@ def compute_geometry(a: ArrayLike, b: ArrayLike, fmt: str = "xyxy") -> PairGeome
     )
 
 
-def is_inverted(box: Array, shape_format: Format) -> bool:
-    """Whether one float64 box has a negative side."""
-    program = _get_inversion_program(shape_format)
-    return bool(numpy_backend.compute_elementwise(program, [box], (), ()))
-
-
 def is_self_intersecting(polygon: Array) -> bool:
     """Whether any two edges of a (K, 2) polygon cross."""
     starts = polygon[:, 0] + 1j * polygon[:, 1]
@@ -182,12 +175,3 @@ def _get_geometry_program(shape_format: Format) -> Program:
         return [[a.intersection(b), union(a, b), *a.enclosure(b), *a.centre_offset(b)]]
 
     return shape_format.trace(compute_outputs, 2)
-
-
-@cache
-def _get_inversion_program(shape_format: Format) -> Program:
-    def compute_outputs(inputs: list[Record], _: Record) -> list[Record]:
-        sides = shape_format.decode_shape(inputs[0]).signed_sides
-        return [[where(logical_any(side < 0 for side in sides), 1, 0)]]
-
-    return shape_format.trace(compute_outputs, 1)

@@ -41,6 +41,11 @@ class BoxLayout(NamedTuple):
     quarter_turn: float = 0.0
     """90 degrees in the unit of the last field, or 0 if that is not an angle."""
 
+    def is_inverted(self, boxes: Any) -> Any:
+        """Return whether each box of an array has a negative side."""
+        sizes = boxes[..., self.first_size : self.first_size + self.axis_count]
+        return (sizes < (boxes[..., : self.axis_count] if self.has_ends else 0)).any(-1)
+
 
 class Format(ABC):
     """An encoding of one kind of shape: its array layout, and the operations that it supports."""

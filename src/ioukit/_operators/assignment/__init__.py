@@ -1,4 +1,4 @@
-"""Matching and label assignment, with any measure on any shape."""
+"""Matching and label assignment."""
 
 from ioukit._operators.assignment.association import match_boxes
 from ioukit._operators.assignment.containment import contains_points

@@ -1,4 +1,4 @@
-"""Non-maximum suppression, with any measure on any shape."""
+"""Non-maximum suppression: greedy, padded, soft and by clusters."""
 
 from ioukit._operators.nms.cluster import cluster_nms
 from ioukit._operators.nms.greedy import nms
