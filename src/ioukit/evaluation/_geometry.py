@@ -15,7 +15,7 @@ from ioukit._graph.scalar import Scalar
 from ioukit._measure import Measure, get_formula, get_parameter_values
 from ioukit._measure.programs import cache_per_formula, get_formula_by_key, get_pair_program
 from ioukit._utils.typing import Array
-from ioukit.evaluation._shapes import AXIS_ALIGNED_FORMATS, Shapes
+from ioukit.evaluation._shapes import Shapes
 
 EMPTY_BOUNDS = (np.inf, np.inf, -np.inf, -np.inf)
 # Vertex pairs in one native call. It bounds memory and the latency of Ctrl-C.
@@ -58,14 +58,14 @@ def build_geometry(
         )
     fmt = max(formats, key=lambda name: FORMATS[name].generality)
     check_measure(measure, fmt)
-    if fmt in AXIS_ALIGNED_FORMATS:
+    if FORMATS[fmt].is_axis_aligned and FORMATS[fmt].dimensions == 2:
         return _AxisAlignedGeometry(objects, detections, inclusive)
     return _GeneralGeometry(objects, detections, fmt)
 
 
 def check_measure(measure: Measure, fmt: Any) -> None:
     """Raise if the measure does not support a format, even when there are no pairs."""
-    if fmt == "mask":
+    if FORMATS[fmt].is_mask:
         get_parameter_values(measure)
         get_pair_program(get_formula(measure).key, fmt)
     else:

@@ -123,10 +123,7 @@ class Shapes:
         if not max(-values.min(initial=0), values.max(initial=0)) <= _MAX_COORDINATE:
             rows = self.find_rows(~(abs(values) <= _MAX_COORDINATE))
         if layout := FORMATS[self.fmt].box_layout:
-            for axis in range(layout.axis_count):
-                minimum = values[:, axis] if layout.has_ends else 0
-                is_inverted = values[:, layout.first_size + axis] < minimum
-                rows = np.union1d(rows, np.flatnonzero(is_inverted))
+            rows = np.union1d(rows, np.flatnonzero(layout.is_inverted(values)))
         return rows
 
     def count_crossed_quadrilaterals(self) -> int:

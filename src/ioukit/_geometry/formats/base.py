@@ -43,8 +43,11 @@ class BoxLayout(NamedTuple):
 
     def is_inverted(self, boxes: Any) -> Any:
         """Return whether each box of an array has a negative side."""
-        sizes = boxes[..., self.first_size : self.first_size + self.axis_count]
-        return (sizes < (boxes[..., : self.axis_count] if self.has_ends else 0)).any(-1)
+        is_inverted = False
+        for axis in range(self.axis_count):  # NumPy reduces a short last axis slowly
+            start = boxes[..., axis] if self.has_ends else 0
+            is_inverted = is_inverted | (boxes[..., self.first_size + axis] < start)
+        return is_inverted
 
 
 class Format(ABC):
