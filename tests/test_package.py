@@ -2,7 +2,6 @@
 
 import doctest
 import pydoc
-import re
 import subprocess
 import sys
 
@@ -21,28 +20,9 @@ def test_import_and_dir_load_no_optional_module():
     assert not {"torch", "matplotlib", "ioukit.evaluation"} & set(output.split())
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("box_iou", "ioukit.iou.pairwise(a, b)"),
-        ("generalized_box_iou", "ioukit.giou.pairwise(a, b)"),
-        ("complete_box_iou_loss", "ioukit.ciou.loss(pred, target)"),
-        ("diou_loss", "ioukit.diou.loss(pred, target)"),
-        ("GIoULoss", "ioukit.nn.IoULoss('giou')"),
-        ("ShapeIoULoss", "ioukit.nn.IoULoss('shape_iou')"),
-        ("batched_nms", "ioukit.nms(boxes, scores, threshold, groups=labels)"),
-        ("MeanAveragePrecision", "ioukit.AveragePrecision()"),
-    ],
-)
-def test_name_from_another_library_gives_the_equivalent(name, expected):
-    with pytest.raises(AttributeError, match=re.escape(f"{name!r}. Use {expected}")):
-        getattr(ik, name)
-
-
-@pytest.mark.parametrize("name", ["box_area", "nms_loss", "FocalLoss", "__wrapped__", ""])
-def test_unknown_name_has_no_equivalent(name):
-    with pytest.raises(AttributeError, match=f"has no attribute {name!r}$"):
-        getattr(ik, name)
+def test_unknown_name_raises_attribute_error():
+    with pytest.raises(AttributeError, match=r"has no attribute 'box_iou'$"):
+        _ = ik.box_iou
 
 
 @pytest.mark.parametrize("measure", [ik.giou, ik.inner(ik.giou)], ids=repr)
@@ -56,7 +36,7 @@ def test_help_shows_the_formula_and_every_method(measure):
 
 @pytest.mark.parametrize("function", [ik.measure, ik.alpha, ik.inner, ik.focaler])
 def test_examples_of_functions_whose_module_is_the_package(function, monkeypatch):
-    monkeypatch.setattr(ik._measure.core, "_REGISTERED", ik._measure.get_registered_measures())
+    monkeypatch.setattr(ik._measure.registry, "_REGISTERED", ik._measure.get_registered_measures())
     test = doctest.DocTestParser().get_doctest(function.__doc__, {"ik": ik}, "example", None, 0)
     results = doctest.DocTestRunner().run(test)
     assert results.attempted

@@ -112,11 +112,7 @@ else:
             return importlib.import_module(f"ioukit.{name}")
         if name in _LAZY_ATTRIBUTES:
             return getattr(importlib.import_module(f"ioukit.{_LAZY_ATTRIBUTES[name]}"), name)
-        from ioukit._utils.equivalents import find_equivalent
-
-        message = f"module 'ioukit' has no attribute {name!r}"
-        equivalent = find_equivalent(name, __all__)
-        raise AttributeError(f"{message}. Use {equivalent}" if equivalent else message)
+        raise AttributeError(f"module 'ioukit' has no attribute {name!r}")
 
     def __dir__():
         # help() and inspect.getmembers() load every listed name, so omit those that would fail.

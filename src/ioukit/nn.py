@@ -14,7 +14,6 @@ from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.scalar import where
 from ioukit._measure import Measure, Mode, Reduction, get_formula, get_measure, get_parameter_values
 from ioukit._measure.calls import compute_reduced_loss, prepare_loss_operands
-from ioukit._measure.core import check_loss
 from ioukit._measure.programs import get_pair_program
 from ioukit._measure.validation import check_reduction
 from ioukit._utils.validation import check_no_gradient, validate_flag, validate_number
@@ -79,7 +78,7 @@ class IoULoss(_LossModule):
     ) -> None:
         super().__init__()
         self.measure = get_measure(measure)
-        check_loss(self.measure, get_format(fmt), mode)
+        self.measure._check_loss(get_format(fmt), mode)
         check_reduction(reduction)
         self.fmt = fmt
         # Validate the format and the parameters at construction, so that errors precede training.
@@ -207,18 +206,7 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
         weight: torch.Tensor | float | None = None,
         normalizer: torch.Tensor | float | None = None,
     ) -> torch.Tensor:
-        """Update `running_mean` if the module is in training mode, and compute the loss.
-
-        Args:
-            pred: (..., 4) predicted boxes, or shapes in `fmt`.
-            target: (..., 4), with as many axes as `pred`. The two broadcast.
-            weight: A number or (...) tensor that multiplies each pair's loss. Weight 0 gives loss
-                and gradient 0, even for NaN.
-            normalizer: A number or 0-d tensor that divides the sum, in place of the pair count.
-
-        Returns:
-            A 0-d tensor, or (...) with `reduction="none"`.
-        """
+        """Update `running_mean` in training mode, and compute the loss as `IoULoss` does."""
         if not isinstance(pred, torch.Tensor):
             raise TypeError(f"pred must be a torch.Tensor; got {type(pred).__name__}")
         check_reduction(self.reduction, normalizer)

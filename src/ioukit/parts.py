@@ -3,20 +3,16 @@
 They operate on the shapes and traced values inside a formula, not on arrays.
 """
 
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated
 
-from ioukit._geometry import (
-    NoMeaningError,
-    Shape,
-    centre_distance_squared,
-    centre_offset,
-    edge_offsets,
-    enclosure,
-    enclosure_sides,
-    intersection,
-    union,
-)
+from ioukit import _geometry
+from ioukit._geometry import NoMeaningError, Shape
 from ioukit._geometry.angle import RADIANS, Angle
+from ioukit._geometry.box import Box
+from ioukit._geometry.interval import Interval
+from ioukit._geometry.memoization import memoize_per_pair
 from ioukit._graph.math import (
     acos,
     asin,
@@ -32,6 +28,7 @@ from ioukit._graph.math import (
     sqrt,
     tanh,
 )
+from ioukit._graph.program import Record
 from ioukit._graph.scalar import (
     Scalar,
     Value,
@@ -75,6 +72,7 @@ __all__ = [
     "is_zero",
     "log",
     "log1p",
+    "make_box",
     "maximum",
     "minimum",
     "never_below",
@@ -93,6 +91,28 @@ __all__ = [
 
 type Size = Annotated[tuple[Scalar, Scalar], "(w, h)"]
 """The annotation for a parameter that is a width and a height."""
+
+centre_distance_squared = memoize_per_pair(_geometry.centre_distance_squared)
+centre_offset = memoize_per_pair(_geometry.centre_offset)
+edge_offsets = memoize_per_pair(_geometry.edge_offsets)
+enclosure = memoize_per_pair(_geometry.enclosure)
+enclosure_sides = memoize_per_pair(_geometry.enclosure_sides)
+intersection = memoize_per_pair(_geometry.intersection)
+union = memoize_per_pair(_geometry.union)
+
+
+def make_box(centre: Iterable[Value], sides: Iterable[Value]) -> Shape:
+    """Return the axis-aligned shape with this centre and these sides, one item for each axis."""
+    return _make_box(tuple(map(as_number, centre)), tuple(map(as_number, sides)))
+
+
+@lru_cache(maxsize=64)  # a repeated trace gets the same shape, and so its memoized parts
+def _make_box(centre: Record, sides: Record) -> Shape:
+    if len(centre) != len(sides) or not sides:
+        raise ValueError(
+            f"centre and sides must have one item for each axis; got {len(centre)} and {len(sides)}"
+        )
+    return Box(list(map(Interval.from_centre, centre, sides)))
 
 
 def cos(x: Value) -> Scalar:

@@ -27,8 +27,8 @@ def run_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     # As in a new process, no other test's measures are registered.
-    built_in = {name: x for name, x in _measure.core._REGISTERED.items() if is_built_in(x)}
-    monkeypatch.setattr(_measure.core, "_REGISTERED", built_in)
+    built_in = {name: x for name, x in _measure.registry._REGISTERED.items() if is_built_in(x)}
+    monkeypatch.setattr(_measure.registry, "_REGISTERED", built_in)
 
     def run_command(line):
         monkeypatch.setattr(sys, "argv", ["ioukit", *shlex.split(line)])

@@ -34,7 +34,7 @@ PRED, TARGET = (torch.tensor(make_random_boxes(9, seed), dtype=torch.float32) fo
 
 @pytest.fixture(autouse=True)
 def _isolate_registry(monkeypatch):
-    monkeypatch.setattr(_measure.core, "_REGISTERED", get_registered_measures())
+    monkeypatch.setattr(_measure.registry, "_REGISTERED", get_registered_measures())
 
 
 @ik.measure(low=0, disjoint_max=0, limits="0 <= fraction <= 1")
@@ -42,7 +42,7 @@ def tversky(a, b, *, fraction=0.5):
     return parts.intersection(a, b) / (fraction * a.size + (1 - fraction) * b.size)
 
 
-del _measure.core._REGISTERED["tversky"]  # other modules list the measures as they are imported
+del _measure.registry._REGISTERED["tversky"]  # other modules list the measures as they are imported
 
 
 def undecorated(a, b, weight=2):
@@ -87,6 +87,59 @@ def test_geometric_parts():
         return sum(x * 10**i for i, x in enumerate(terms))
 
     assert digits([0, 1, 2, 7], [1, 0, 6, 3]) == 741432
+
+
+def interp_iou(a, b):
+    pairs = zip(a.centre, b.centre, strict=True), zip(a.sides, b.sides, strict=True)
+    box = parts.make_box(*[[0.25 * x + 0.75 * y for x, y in pair] for pair in pairs])
+    return ik.iou(a, b) + ik.iou(box, b) - 1
+
+
+def test_make_box_equals_interpolated_corners():
+    pred, measure = PRED.double().requires_grad_(), ik.measure(interp_iou)
+    actual = measure(pred, TARGET)
+    expected = ik.iou(pred, TARGET) + ik.iou(0.25 * pred + 0.75 * TARGET.double(), TARGET) - 1
+    assert_close(actual, expected)
+    assert_close(*[torch.autograd.grad(x.sum(), pred) for x in (actual, expected)])
+
+
+def test_make_box_does_not_pair_with_another_kind_of_shape():
+    with pytest.raises(ValueError, match="interp_iou does not support fmt='cxcywh_deg_cw'"):
+        ik.measure(interp_iou)([0, 0, 2, 2, 9], [0, 0, 2, 2, 0], fmt="cxcywh_deg_cw")
+    with pytest.raises(ValueError, match="as many axes as make_box"):
+        ik.measure(lambda a, b: parts.union(a, parts.make_box([0], [1])))(A, B)
+    with pytest.raises(ValueError, match="one item for each axis; got 2 and 1"):
+        ik.measure(lambda a, b: parts.make_box(a.centre, [1]).size)(A, B)
+
+
+def test_a_formula_may_modify_a_list_from_a_part():
+    @ik.measure
+    def doubled(a, b):
+        offsets = parts.centre_offset(a, b)
+        offsets[0] *= 2
+        return offsets[0]
+
+    assert doubled(A, B) == -4
+
+
+@pytest.mark.parametrize(
+    ("fmt", "a", "b"),
+    [
+        ("xyxy", A, B),
+        ("xyxy", torch.tensor([A]), torch.tensor([B])),
+        ("mask", np.arange(12).reshape(3, 4) < 4, np.ones((3, 4), bool)),
+    ],
+)
+def test_debug_pair_prints_numbers_once(fmt, a, b, capsys):
+    @ik.measure
+    def verbose(a, b, *, k=1.0):
+        print([a.size, k], a.size < b.size, f"{ik.iou(a, b):.2f}")
+        return k * ik.dice(a, b)
+
+    assert verbose.using(k=3).debug_pair(a, b, fmt) == 1.5
+    assert capsys.readouterr().out == "[4.0, 3.0] 1.0 0.33\n"
+    verbose(a, b, fmt=fmt)
+    assert "<traced value: see debug_pair>" in capsys.readouterr().out
 
 
 def test_arithmetic_on_conditions_and_numpy_scalars(backend):
@@ -153,6 +206,7 @@ ERRORS = [
     (lambda: ik.measure(undecorated, low=1), ValueError, "low must be finite and below 1"),
     (lambda: ik.measure(undecorated, limits="w > 0"), ValueError, "limits must compare"),
     (lambda: ik.measure(lambda a, b, kind="x": 0), TypeError, "kind must be a number"),
+    (lambda: ik.iou.debug_pair([A, A], B), ValueError, "one pair of shapes; got pairs of shape"),
     (lambda: ik.gwd.using(use_sqrt=0.5), ValueError, "use_sqrt must be True or False; got 0.5"),
     (lambda: ik.measure(undecorated, loss_only="no"), TypeError, "loss_only must be True or"),
     (lambda: ik.nn.WiseIoULoss(sync="false"), TypeError, "sync must be True or False"),

@@ -6,6 +6,7 @@ import sys
 import weakref
 from types import ModuleType
 
+import numpy as np
 import pytest
 import torch
 
@@ -16,15 +17,16 @@ from ioukit._measure.programs import FORMULAS, get_formula_by_key, get_pair_prog
 
 A, B = [0, 0, 2, 2], [0, 0, 6, 2]
 IMPORTS = """
-import argparse, array, collections, contextvars, dataclasses, enum, functools, io, itertools
-import logging, math, os, pathlib, random, threading, time, types, warnings, weakref
+import argparse, array, collections, configparser, contextvars, dataclasses, enum, functools, io
+import itertools, logging, math, os, pathlib, random, threading, time, types, warnings, weakref
 import numpy as np, torch, ioukit as ik
 """
 
 
 @pytest.fixture(autouse=True)
-def _isolate_modules(monkeypatch):
-    monkeypatch.setattr(_measure.core, "_REGISTERED", get_registered_measures())
+def _isolate_modules(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_measure.registry, "_REGISTERED", get_registered_measures())
     monkeypatch.setenv("IOUKIT_TEST_K", "1")
     settings = ModuleType("user_settings")
     settings.k = 1
@@ -50,6 +52,7 @@ class Settings(Defaults):
 x = Settings()
 """.replace("return self.k", "return float(self.k)")
 MODULE = "x = torch.nn.Linear(2, 2); x.k = torch.nn.Parameter(torch.ones(()), requires_grad=False)"
+FILE = "path = pathlib.Path('settings.ini'); path.write_text('[loss]\\nk = 1')"
 GUARDED = {
     "global": ("x = 1", "k = x", "x = 2"),
     "helper": ("def f(): return 1", "k = f()", "def f(): return 2"),
@@ -128,6 +131,37 @@ GUARDED = {
     "logging": ("x = 1", "logging.getLogger('x').debug('x'); print(end=''); k = x", "x = 2"),
     "import": ("import user_settings as x", "import user_settings as y; k = y.k", "x.k = 2"),
     "from import": ("import user_settings as x", "from user_settings import k", "x.k = 2"),
+    "string buffer": ("x = io.StringIO('1')", "k = x.getvalue()", "x.write('2')"),
+    "context variable": ("x = contextvars.ContextVar('x', default=1)", "k = x.get()", "x.set(2)"),
+    "weak reference": ("y = {1}; x = weakref.ref(y)", "k = max(x())", "y.add(2)"),
+    "globals()": ("x = 1", "k = globals()['x']", "x = 2"),
+    "file": (FILE, "k = path.read_text()[-1]", "path.write_text('2')"),
+    "ConfigParser.read": (
+        FILE,
+        "x = configparser.ConfigParser(); x.read(path); k = x['loss']['k']",
+        "path.write_text('[loss]\\nk = 2')",
+    ),
+    "module attribute": ("import user_settings as x", "k = x.k", "x.k = 2"),
+    "keyword default": ("def f(*, x=1): return x", "k = f()", "f.__kwdefaults__['x'] = 2"),
+    "closed-over number": (
+        "f = (lambda x: lambda: x)(1)",
+        "k = f()",
+        "f.__closure__[0].cell_contents = 2",
+    ),
+    "generator's global": ("x = 1", "k = sum(x for _ in range(1))", "x = 2"),
+    "shadowed builtin": ("", "k = abs(1)", "abs = lambda x: 2"),
+    "replaced code": ("f = lambda: 1", "k = f()", "f.__code__ = (lambda: 2).__code__"),
+    "measure attribute": ("f = ik.iou.using(); f.k = 1", "k = f.k", "f.k = 2"),
+    "measure by name": (
+        "@ik.measure\ndef named(a, b): return 1",
+        "return ik.inner('named')(a, b) * a.size",
+        "@ik.measure\ndef named(a, b): return 2",
+    ),
+    "inner measure's global": (
+        "x = 1; f = ik.measure(lambda a, b: x)",
+        "return f(a, b) * a.size",
+        "x = 2",
+    ),
     "inner measure": (
         "y = [1]; f = ik.measure((lambda x: lambda a, b: x[0])(y))",
         "return f(a, b) * a.size",
@@ -148,36 +182,61 @@ def test_changed_state_is_traced_again(setup, body, edit):
     assert measure(A, B) == 8
 
 
+def test_grad_mode_is_read_on_each_call():
+    measure = define_formula("", "k = 2 - torch.is_grad_enabled()")["custom"]
+    a, b = np.float64([A]), np.float64([B])
+    for _ in range(2):
+        assert measure(a, b) == 4
+        with torch.no_grad():
+            assert measure(a, b) == 8
+
+
+def test_state_that_only_one_kind_of_shape_reads_is_guarded():
+    scope = define_formula("x = [1]", "k = x[0] if len(a.sides) == 1 else 1")
+    assert scope["custom"](A, B) == scope["custom"]([0, 4], [0, 6], fmt="interval") == 4
+    scope["x"][0] = 2
+    assert scope["custom"]([0, 4], [0, 6], fmt="interval") == 8
+
+
 REFUSED = [
-    ("x = itertools.count()", "k = next(x)", "reads x, of type itertools.count"),
-    ("x = {'k': [iter([1, 2])]}", "k = next(x['k'][0])", r"reads x\['k'\]\[0\]"),
-    ("x = io.StringIO('1')", "k = x.getvalue()", "calls _io.getvalue"),
-    ("x = contextvars.ContextVar('x', default=1)", "k = x.get()", "calls _contextvars.get"),
-    ("y = {1}; x = weakref.ref(y)", "k = max(x())", "reads x"),
-    ("x = np.random.default_rng()", "k = x.random()", "numpy.random"),
-    ("", "k = np.random.rand()", "numpy.random"),
-    ("", "k = torch.rand(())", "calls torch.*rand"),
-    ("", "k = random.random()", "calls _random.random"),
-    ("", "k = time.time()", "calls time.time"),
-    ("x = {'k1': itertools.count()}", "k = next(x[f'k{1}']) < 9", r"reads x\['k1'\]"),
-    ("x = {'k1': iter([1, 2])}", "k = sum(x[f'k{1}'])", r"reads x\['k1'\]"),
-    ("x = {'k1': iter([1, 2])}", "k = max(x[f'k{1}'])", r"reads x\['k1'\]"),
-    ("x = {'k1': np.random.default_rng()}", "k = x[f'k{1}'].random()", "numpy.random"),
-    ("x = iter([1]); y = [x]", "k = sum(y[0]) if x else 0", r"reads y\[0\]"),
-    ("x = iter([1])", "k = 0 if x is None else sum(x)", "reads x"),
-    ("", "k = pathlib.Path().exists()", "calls pathlib"),
-    ("x = 1", "k = globals()['x']", "calls builtins.globals"),
+    ("x = itertools.count()", "k = next(x)"),
+    ("x = {'k': [iter(range(9))]}", "k = next(x['k'][0])"),
+    ("x = np.random.default_rng()", "k = x.random()"),
+    ("", "k = np.random.rand()"),
+    ("", "k = torch.rand(())"),
+    ("", "k = torch.empty(()).uniform_()"),
+    ("", "k = random.random()"),
+    ("", "k = time.perf_counter()"),
+    ("x = iter([1, 2])", "k = sum(x)"),
+    ("x = 0", "global x; x += 1; k = x"),
 ]
 
 
-@pytest.mark.parametrize(("setup", "body", "message"), REFUSED, ids=[x[1] for x in REFUSED])
-def test_unguardable_state_is_refused(setup, body, message):
+@pytest.mark.parametrize(("setup", "body"), REFUSED, ids=[x[1] for x in REFUSED])
+def test_unrepeatable_formula_is_refused(setup, body):
     measure = define_formula(setup, body)["custom"]
     for _ in range(2):
-        with pytest.raises(TypeError, match=f"custom .*{message}.*Make the value a parameter"):
+        with pytest.raises(TypeError, match=r"custom .* consecutive traces.*the value a parameter"):
             measure(A, B)
-    assert sys.getprofile() is None
-    assert gc.isenabled()
+
+
+def test_state_that_becomes_unrepeatable_is_refused_until_it_is_replaced():
+    scope = define_formula("x = [1]", "k = sum(x)")
+    assert scope["custom"](A, B) == 4
+    scope["x"] = iter([2])
+    for _ in range(2):
+        with pytest.raises(TypeError, match="consecutive traces"):
+            scope["custom"](A, B)
+    scope["x"] = [2]
+    assert scope["custom"](A, B) == 8
+
+
+def test_state_that_becomes_invalid_raises_the_formulas_own_error():
+    scope = define_formula("x = {'k': 1}", "k = x['k']")
+    assert scope["custom"](A, B) == 4
+    scope["x"].clear()
+    with pytest.raises(KeyError):
+        scope["custom"](A, B)
 
 
 def test_edits_reach_modified_measures_and_names():
@@ -189,12 +248,13 @@ def test_edits_reach_modified_measures_and_names():
     assert (original(A, B), get_measure("custom")(A, B)) == (8, 12)
 
 
-def test_side_effects_and_unrelated_globals_cause_no_trace():
-    scope = define_formula("traces = []", "traces.append(a.size); k = 1")
-    for size in range(3):
-        scope["size"] = size  # the formula reads only an attribute with this name
-        assert scope["custom"](A, B) == 4
-    assert len(scope["traces"]) == 1
+def test_a_formula_that_reads_only_constants_is_not_traced_again(monkeypatch):
+    setup = "x = (1, 2); g = ik.measure(lambda a, b: 0)\ndef f(y=1): return y * math.cos(0 * np.pi)"
+    scope = define_formula(setup, "g(a, b); k = sum(f() * y for y in x)")
+    assert scope["custom"](A, B) == 12
+    monkeypatch.setattr(guards.Guard, "_run", lambda *_: pytest.fail("traced again"))
+    scope["size"] = []  # the formula reads only an attribute with this name
+    assert scope["custom"](A, B) == 12
 
 
 def trace_measure(measure):
@@ -219,12 +279,11 @@ def test_redefined_measures_are_freed():
     measure = define_formula("x = 0", "k = x")["custom"]
     trace_measure(ik.inner(measure))
     formula = get_formula(measure)
-    key, lineage_key, reference = formula.key, formula.lineage.key, weakref.ref(formula)
+    key, reference = formula.key, weakref.ref(formula)
     del measure, formula
     define_formula("x = 1", "k = x")
     gc.collect()
     assert reference() is None
-    assert lineage_key not in guards._GUARDS
     with pytest.raises(KeyError, match="has been freed"):
         get_formula_by_key(key)
 

@@ -32,7 +32,7 @@ MEASURES = [
 
 @pytest.fixture(autouse=True)
 def _isolate_registry(monkeypatch):
-    monkeypatch.setattr(_measure.core, "_REGISTERED", get_registered_measures())
+    monkeypatch.setattr(_measure.registry, "_REGISTERED", get_registered_measures())
 
 
 def define_constant(value, name="constant"):
@@ -45,8 +45,7 @@ def define_constant(value, name="constant"):
 
 @pytest.mark.parametrize("measure", MEASURES, ids=repr)
 def test_description_round_trip(measure):
-    assert repr(deserialize_measure(serialize_measure(measure))) == repr(measure)
-    text = serialize_measure(measure, include_parameters=False)
+    text = serialize_measure(measure)
     assert repr(deserialize_measure(text, get_parameter_values(measure))) == repr(measure)
 
 
@@ -54,8 +53,7 @@ def test_description_format():
     assert json.loads(serialize_measure(ik.inner(ik.diou.using(beta=0.6), ratio=1.2))) == {
         "version": 2,
         "name": "diou",
-        "parameters": {"beta": 0.6},
-        "modifiers": [{"name": "inner", "parameters": {"ratio": 1.2}}],
+        "modifiers": [{"name": "inner"}],
     }
 
 
@@ -63,17 +61,17 @@ def test_name_with_parameter_values():
     assert deserialize_measure("mpdiou", [4.0, 3.0]).parameters == {"image_size": (4, 3)}
     with pytest.raises(ValueError, match="takes 2 parameter values; got 1"):
         deserialize_measure("mpdiou", [4.0])
-    with pytest.raises(ValueError, match="too many parameter values"):
+    with pytest.raises(ValueError, match="takes 0 parameter values; got 1"):
         deserialize_measure("iou", [4.0])
 
 
 def test_description_selects_the_exact_definition_and_otherwise_the_name():
     original = define_constant(0.25)
-    text = serialize_measure(original.using(scale=2))
+    text = serialize_measure(original)
     define_constant(0.125)
-    assert deserialize_measure(text)(A, B) == 0.5
+    assert deserialize_measure(text, [2])(A, B) == 0.5
     from_another_process = json.dumps(json.loads(text) | {"id": "0"})
-    assert deserialize_measure(from_another_process)(A, B) == 0.25
+    assert deserialize_measure(from_another_process, [2])(A, B) == 0.25
 
 
 @pytest.mark.parametrize(
@@ -87,7 +85,7 @@ def test_description_selects_the_exact_definition_and_otherwise_the_name():
 )
 def test_invalid_description(description, message):
     with pytest.raises(ValueError, match=message):
-        deserialize_measure(json.dumps(description))
+        deserialize_measure(json.dumps(description), [])
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -1,7 +1,12 @@
 """The errors for a formula that uses a traced value as a Python number, an array or a tensor."""
 
 import operator
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
+
+debug_evaluator: ContextVar[Callable[[Any], float] | None] = ContextVar("evaluator", default=None)
+"""Within `Measure.debug_pair`, returns a traced value's number."""
 
 # NumPy dispatches `np.float64(2) * x` here too.
 _OPERATORS = {
@@ -57,6 +62,12 @@ class Traced:
     """A value that is known only when the kernel runs."""
 
     __slots__ = ()
+
+    def __format__(self, spec: str = "") -> str:
+        evaluate = debug_evaluator.get()
+        return format(evaluate(self), spec) if evaluate else "<traced value: see debug_pair>"
+
+    __repr__ = __format__
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

@@ -1,10 +1,8 @@
-"""The Measure class, the decorator that creates measures, and the registry of their names."""
+"""The Measure class: the public calls on a formula."""
 
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
-from typing import Any, Literal, Self, Unpack, overload
-from weakref import WeakValueDictionary
+from typing import Any, Literal, Self, overload
 
 from ioukit._backends import get_backend
 from ioukit._backends.numpy import write_pairwise
@@ -20,17 +18,12 @@ from ioukit._measure.calls import (
     run_loss_plan,
 )
 from ioukit._measure.definition import (
-    Declarations,
     Definition,
-    FunctionDefinition,
-    find_global,
-    get_length_names,
 )
 from ioukit._measure.direction import check_direction
 from ioukit._measure.parameters import Values, format_parameters
 from ioukit._measure.plans import PlanCache
 from ioukit._measure.programs import Formula, get_gradient_program, get_pair_program
-from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
 
 Mode = Literal["linear", "square", "log"]
@@ -94,6 +87,13 @@ class Measure:
 
     def _make_missing_error(self) -> ValueError:
         return self._definition.signature.make_missing_error(self._values)
+
+    def _check_loss(self, fmt: Format, mode: str) -> None:
+        """Raise unless minimizing the loss in this mode moves shapes toward their targets."""
+        formula = self._formula
+        formula.check_mode(mode)
+        if not self._definition.built_in:
+            check_direction(formula, self._parameters, fmt.dimensions)
 
     def using(self, **parameters: Any) -> "Measure":
         """Return this measure with parameters set. Kernels take them at run time.
@@ -366,7 +366,7 @@ class Measure:
             if result is not None:
                 return result
         shape_format, formula = get_format(fmt, shapes=pred), self._formula
-        check_loss(self, shape_format, mode)
+        self._check_loss(shape_format, mode)
         validation.check_reduction(reduction, normalizer)
         if shape_format.is_mask:
             arguments = pred, target, shape_format, mode, weight, reduction, normalizer
@@ -417,7 +417,7 @@ class Measure:
             if (result := plan(backend.detach(pred), target)) is not None:
                 return result
         shape_format = get_format(fmt, ".gradient", pred)
-        check_loss(self, shape_format, mode)
+        self._check_loss(shape_format, mode)
         detached = backend.detach(backend.as_array(pred, "pred"))
         backend, pred, target, dtype = prepare_pair(
             detached, target, "pred", "target", shape_format
@@ -429,147 +429,35 @@ class Measure:
         result = backend.compute_elementwise(program, operands, self._parameters, shape)
         return backend.cast(result, detached.dtype if backend.is_float(detached) else dtype)
 
+    def debug_pair(self, a: Any, b: Any, fmt: AnyFormatName = "xyxy") -> Any:
+        """Run the formula once on one pair, so that `print` and `pdb` show its values as numbers.
+
+        Args:
+            a: One box, (4,).
+            b: One box, (4,).
+            fmt: The format of both arguments.
+
+        Returns:
+            The pair's value.
+
+        >>> ik.iou.debug_pair([0, 0, 2, 2], [0, 0, 4, 2])
+        np.float64(0.5)
+        """
+        from ioukit._measure.debugging import debug_pair  # imports this module
+
+        return debug_pair(self, a, b, fmt)
+
     def __repr__(self) -> str:
         overrides = format_parameters(self._definition.signature.get_overrides(self._values))
         return f"{self.name}.using({overrides})" if overrides else self.name
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickles hold public names only, so that they stay valid when modules move."""
-        definition = self._definition
-        assert isinstance(definition, FunctionDefinition)
-        if self._origin is not None:
-            overrides = definition.signature.get_overrides(self._values)
-            return methodcaller("using", **overrides), (self._origin,)
-        if find_global(definition.module, definition.qualified_name) is self:
-            if definition.module != "__main__":
-                return definition.qualified_name
-            # The measure has taken the function's name. Under this one, pickle stores the
-            # function by reference, and cloudpickle by value, which another program can load.
-            definition.function.__qualname__ = definition.qualified_name + _FUNCTION_SUFFIX
-        return partial(measure, **definition.declarations), (definition.function,)
+        from ioukit._measure.registry import reduce_measure  # imports this module
+
+        return reduce_measure(self)
 
     def __deepcopy__(self, _: object = None) -> Self:
         return self  # immutable
 
     __copy__ = __deepcopy__
-
-
-_FUNCTION_SUFFIX = ".__func__"
-_REGISTERED: dict[str, Measure] = {}
-USER_MEASURES: WeakValueDictionary[str, Measure] = WeakValueDictionary()
-"""Every user's measure that is still referenced, by its definition's identifier."""
-
-
-@overload
-def measure(
-    function: Callable[..., Scalar | float], /, **declarations: Unpack[Declarations]
-) -> Measure: ...
-@overload
-def measure(
-    **declarations: Unpack[Declarations],
-) -> Callable[[Callable[..., Scalar | float]], Measure]: ...
-def measure(function: Any = None, /, **declarations: Unpack[Declarations]) -> Any:
-    """Create a Measure from a formula on two shapes, written with `ioukit.parts`.
-
-    Args:
-        function: The formula. Its arguments after the two shapes are its parameters.
-        **declarations: Optional properties of the formula.
-
-    Keyword Args:
-        low (float): The lower bound, which the "square" and "log" modes need.
-        disjoint_max (float): The highest value on disjoint shapes, for every parameter value.
-        loss_only (bool): Whether it fails to rank pairs, so that NMS and matching must refuse it.
-        at_most_iou (bool): Whether it never exceeds IoU, so that searches can skip more pairs.
-        limits (str): What `using` accepts, such as "0 <= lower < upper, power > 0".
-        inline (Sequence[str]): Parameters whose defaults get a kernel of their own.
-        lengths (Sequence[str]): Parameters that are lengths in the units of the coordinates.
-        feature_map_units (bool): Whether adapters pass coordinates in feature-map cells.
-
-    Returns:
-        The measure, or without `function` a decorator that creates it.
-
-    >>> import ioukit as ik
-    >>> @ik.measure(low=0, disjoint_max=0)
-    ... def dice(a, b):
-    ...     return 2 * ik.parts.intersection(a, b) / (a.size + b.size)
-    >>> dice([0, 0, 2, 2], [0, 0, 6, 2])
-    np.float64(0.5)
-    """
-    if function is None:
-        return partial(measure, **declarations)
-    qualified_name = getattr(function, "__qualname__", "")
-    if qualified_name.endswith(_FUNCTION_SUFFIX):  # from a pickle: see `Measure.__reduce__`
-        existing = find_global(function.__module__, qualified_name.removesuffix(_FUNCTION_SUFFIX))
-        if isinstance(existing, Measure) and existing.__func__ is function:
-            return existing
-    definition = FunctionDefinition(function, declarations)
-    result = Measure(definition)
-    if definition.identifier is not None:
-        USER_MEASURES[definition.identifier] = result
-    # A built-in name is never replaced, or a user's own `iou` would change every default.
-    if result.name not in _REGISTERED or not is_built_in(_REGISTERED[result.name]):
-        _REGISTERED[result.name] = result
-    return result
-
-
-measure.__module__ = "ioukit"
-
-
-def get_measure(measure: Measure | str) -> Measure:
-    """Return a measure, given the measure itself or its registered name."""
-    if isinstance(measure, Measure):
-        return measure
-    if isinstance(measure, str) and measure in _REGISTERED:
-        return _REGISTERED[measure]
-    raise make_choice_error("measure", measure, _REGISTERED)
-
-
-def get_registered_measures() -> dict[str, Measure]:
-    """Return the measures by name: the built-in ones, and then the user's."""
-    return dict(_REGISTERED)
-
-
-def get_formula(measure: Measure) -> Formula:
-    """Return the measure's current formula."""
-    return measure._formula
-
-
-def get_parameter_values(measure: Measure) -> tuple[float, ...]:
-    """Return the parameters as kernels take them. Raises if a required one is unset."""
-    return measure._parameters
-
-
-def check_loss(measure: Measure, fmt: Format, mode: str) -> None:
-    """Raise unless minimizing the measure's loss in this mode moves shapes toward their targets."""
-    formula = measure._formula
-    formula.check_mode(mode)
-    if not is_built_in(measure):
-        check_direction(formula, measure._parameters, fmt.dimensions)
-
-
-def get_plan_cache(measure: Measure) -> PlanCache:
-    """Return the measure's call plans, which operators built on it may add to."""
-    return measure._plans
-
-
-def get_innermost_measure(measure: Measure) -> Measure:
-    """Return the measure without its modifiers."""
-    while (base := measure._base) is not None:
-        measure = base
-    return measure
-
-
-def get_length_parameters(measure: Measure) -> Values:
-    """Return the parameters that are lengths in coordinate units. An unset one is None."""
-    values = get_innermost_measure(measure).parameters
-    return {name: values[name] for name in get_length_names(measure._definition.declarations)}
-
-
-def uses_feature_map_units(measure: Measure) -> bool:
-    """Return whether the measure expects coordinates in feature-map cells, not pixels."""
-    return measure._definition.declarations.get("feature_map_units", False)
-
-
-def is_built_in(measure: Measure) -> bool:
-    """Return whether the measure, under any modifiers, is one of ioukit's."""
-    return measure._definition.built_in

@@ -5,16 +5,17 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from types import FunctionType
 from typing import TypedDict
+from weakref import WeakValueDictionary
 
 from ioukit._geometry import Shape
-from ioukit._graph.program import Record
-from ioukit._graph.scalar import Scalar
-from ioukit._measure.guards import add_guard, get_guarded_formula
+from ioukit._geometry.memoization import memoize_per_pair
+from ioukit._graph.scalar import Scalar, as_number
+from ioukit._measure.guards import Guard, latest_definition
 from ioukit._measure.parameters import Signature, get_signature
-from ioukit._measure.programs import Formula
+from ioukit._measure.programs import Formula, mark_constant
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.validation import validate_flag, validate_number
 
@@ -28,6 +29,7 @@ Methods:
     .pairs(a, b, above): The pairs whose value exceeds a threshold.
     .loss(pred, target): The regression loss.
     .gradient(pred, target): The loss's gradient, without autograd.
+    .debug_pair(a, b): The value of one pair, while print and pdb show numbers.
     .using(**parameters): This measure with parameters set.
     See help(ioukit.Measure) for their arguments."""
 
@@ -72,37 +74,52 @@ class FunctionDefinition(Definition):
         self.docstring = f"{inspect.getdoc(function) or self.name}\n\n{_METHODS_DOCSTRING}"
         self.built_in = str(function.__module__).partition(".")[0] == "ioukit"
         self.module = "ioukit" if self.built_in else function.__module__
-        self.identifier = None if self.built_in else os.urandom(8).hex()
-        """Distinguishes a user's definitions that share a name."""
         limits, inline = declarations.get("limits", ""), declarations.get("inline", ())
         self.signature = signature = Signature(function, 2, limits, inline)
         for name in get_length_names(declarations):
             if name not in signature.defaults:
                 raise ValueError(f"lengths must name parameters of {self.name}; got {name!r}")
-
-        def call_function(a: Shape, b: Shape, parameters: Record) -> Scalar:
-            return function(a, b, **signature.unflatten_values(parameters))
-
-        make_formula = partial(
-            Formula,
-            self.name,
-            call_function,
-            signature.flat_names,
-            declarations.get("low"),
-            declarations.get("disjoint_max"),
-            declarations.get("loss_only", False),
-            declarations.get("at_most_iou", False),
-        )
-        inlined = signature.get_inlined_defaults()
-        self._general = make_formula()
-        self._inlined = make_formula(inlined=inlined) if inlined else self._general
-        if not self.built_in:
-            for formula in {self._general, self._inlined}:
-                add_guard(function, formula)
+        self._variants: dict[bool, Formula | Guard] = {}
+        self._key = latest_definition["key"] = os.urandom(8).hex()
+        self.identifier = None if self.built_in else self._key
+        """Distinguishes a user's definitions that share a name."""
+        _DEFINITIONS[self._key] = self
 
     def get_formula(self, inline: bool) -> Formula:
-        formula = self._inlined if inline else self._general
-        return formula if self.built_in else get_guarded_formula(formula.lineage.key)
+        return _get_variant(self._key, inline)
+
+    def _make_variant(self, inline: bool) -> Formula | Guard:
+        name, function, signature = self.name, self.function, self.signature
+
+        def call_function(a: Shape, b: Shape, *parameters: Scalar) -> Scalar:
+            result: object = function(a, b, **signature.unflatten_values(parameters))
+            if not isinstance(result, Scalar | int | float):
+                raise TypeError(f"{name} must return one number; got {type(result).__name__}")
+            return as_number(result)
+
+        formula = Formula(
+            name,
+            memoize_per_pair(call_function) if self.built_in else call_function,
+            signature.flat_names,
+            self.declarations.get("low"),
+            self.declarations.get("disjoint_max"),
+            self.declarations.get("loss_only", False),
+            self.declarations.get("at_most_iou", False),
+            self.built_in,
+            signature.get_inlined_defaults() if inline else {},
+        )
+        return formula if self.built_in else Guard(function, formula)
+
+
+_DEFINITIONS: WeakValueDictionary[str, FunctionDefinition] = WeakValueDictionary()
+
+
+@mark_constant
+def _get_variant(key: str, inline: bool) -> Formula:
+    definition = _DEFINITIONS[key]
+    variants = definition._variants
+    variant = variants.get(inline) or variants.setdefault(inline, definition._make_variant(inline))
+    return variant if isinstance(variant, Formula) else variant.get_formula()
 
 
 def get_length_names(declarations: Declarations) -> tuple[str, ...]:

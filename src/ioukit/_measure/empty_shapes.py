@@ -69,26 +69,26 @@ def _compute_range(root: Scalar, ranges: dict[Scalar, Range]) -> Range:
 def _get_constant_range(value: Any) -> Range:
     """A named limit such as "tiny" depends on the working dtype."""
     if isinstance(value, str):
-        return _enclose([float(getattr(np.finfo(dtype), value)) for dtype in ("f4", "f8")])
+        return _enclose_values([float(getattr(np.finfo(dtype), value)) for dtype in ("f4", "f8")])
     return value, value
 
 
-def _enclose(values: Sequence[float]) -> Range:
+def _enclose_values(values: Sequence[float]) -> Range:
     return min(values), max(values)
 
 
-def _multiply(x: Range, y: Range) -> Range:
-    return _enclose([p * q if p and q else 0 for p in x for q in y])
+def _multiply_ranges(x: Range, y: Range) -> Range:
+    return _enclose_values([p * q if p and q else 0 for p in x for q in y])
 
 
-def _divide(x: Range, y: Range) -> Range:
+def _divide_ranges(x: Range, y: Range) -> Range:
     if y[0] < 0:
-        return _multiply(x, _UNBOUNDED)
-    return _multiply(x, (1 / y[1] if y[1] else math.inf, 1 / y[0] if y[0] else math.inf))
+        return _multiply_ranges(x, _UNBOUNDED)
+    return _multiply_ranges(x, (1 / y[1] if y[1] else math.inf, 1 / y[0] if y[0] else math.inf))
 
 
-def _select(condition: Range, x: Range, y: Range) -> Range:
-    return x if condition == (1, 1) else y if condition == (0, 0) else _enclose([*x, *y])
+def _select_range(condition: Range, x: Range, y: Range) -> Range:
+    return x if condition == (1, 1) else y if condition == (0, 0) else _enclose_values([*x, *y])
 
 
 def _take_maximum(x: Range, y: Range) -> Range:
@@ -102,8 +102,8 @@ def _take_minimum(x: Range, y: Range) -> Range:
 _RULES: dict[Op, Callable[..., Range]] = {
     Op.ADD: lambda x, y: (x[0] + y[0], x[1] + y[1]),
     Op.SUB: lambda x, y: (x[0] - y[1], x[1] - y[0]),
-    Op.MUL: _multiply,
-    Op.DIV: _divide,
+    Op.MUL: _multiply_ranges,
+    Op.DIV: _divide_ranges,
     Op.NEG: lambda x: (-x[1], -x[0]),
     Op.ABS: lambda x: (max(x[0], -x[1], 0), max(-x[0], x[1])),
     Op.SQRT: lambda x: (0, math.sqrt(max(x[1], 0))),
@@ -111,7 +111,7 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.MINIMUM: _take_minimum,
     Op.MAXIMUM: _take_maximum,
     Op.NEVER_BELOW: _take_maximum,
-    Op.WHERE: _select,
+    Op.WHERE: _select_range,
     Op.LESS: lambda x, y: (x[1] < y[0], x[0] < y[1]),
     Op.LESS_EQUAL: lambda x, y: (x[1] <= y[0], x[0] <= y[1]),
     Op.EQUAL: lambda x, y: (x[0] == x[1] == y[0] == y[1], x[0] <= y[1] and y[0] <= x[1]),
@@ -121,5 +121,5 @@ _RULES: dict[Op, Callable[..., Range]] = {
     Op.CUSTOM_GRADIENT: lambda x, derivative: (0, 0),
     **dict.fromkeys([Op.STOP_GRADIENT, Op.UPCAST, Op.DOWNCAST, Op.MATERIALIZE], lambda x: x),
     **dict.fromkeys([Op.REDUCE_MIN, Op.REDUCE_MAX, Op.INNER_MIN, Op.INNER_MAX], lambda x: x),
-    **dict.fromkeys([Op.REDUCE_SUM, Op.INNER_SUM], lambda x: _multiply(x, (1, math.inf))),
+    **dict.fromkeys([Op.REDUCE_SUM, Op.INNER_SUM], lambda x: _multiply_ranges(x, (1, math.inf))),
 }

@@ -1,87 +1,106 @@
-"""Trace a user's formula again when state that it captures has changed, as in a notebook.
+"""Start a new revision of a user's formula when state that it reads has changed, as in a notebook.
 
-A trace records the code that runs (`recording.py`). A snapshot then covers the state that this
-code can read (`snapshot.py`), and each call compares it. State that a snapshot cannot cover is
-refused at trace time.
+Equal expressions are one node. So each call runs the function again on the symbolic shapes of an
+earlier trace, and compares the roots. A function that reads only unchanged constants skips that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
 
 from ioukit._graph.scalar import Scalar
-from ioukit._measure.programs import Formula, mark_constant
-from ioukit._measure.recording import Recording, UnguardableStateError
-from ioukit._measure.snapshot import Snapshot
+from ioukit._measure.constants import Bindings
+from ioukit._measure.programs import Formula
+
+type _Arguments = tuple[Any, ...]
+"""Two shapes, and then the parameters."""
+
+_called_functions: ContextVar[set[Any] | None] = ContextVar("called_functions", default=None)
+"""The users' formulas that the current trace has run, or None outside a trace."""
+latest_definition: dict[str, str] = {}
+"""Its "key" changes with each new measure, which may replace one that a formula uses by name."""
 
 
-class _Guard:
-    """Starts a new revision of a formula whenever its snapshot is out of date."""
+@contextmanager
+def suspend_guards() -> Iterator[set[Any]]:
+    """Run users' formulas as plain functions, and collect them. The caller covers their state."""
+    token = _called_functions.set(functions := set[Any]())
+    try:
+        yield functions
+    finally:
+        _called_functions.reset(token)
 
-    def __init__(self, function: object, formula: Formula) -> None:
-        self._function = function
-        self._call_function = formula.function
-        self._start_revision(replace(formula, function=self._trace))
+
+class Guard:
+    """Holds the current revision of `formula`, which calls the user's `function`."""
+
+    def __init__(self, function: Any, formula: Formula) -> None:
+        self._functions = {function}
+        """This formula's function, and those of the users' measures that it has called."""
+        self._function, self._call_function = function, formula.function
+        self._formula = replace(formula, function=self._trace)
+        self._traces: dict[object, tuple[_Arguments, Scalar]] = {}
+        """The arguments and the root of one trace for each kind of shape."""
+        self._bindings = Bindings(())
+        self._refused_trace: tuple[_Arguments, Scalar | None] | None = None
 
     def get_formula(self) -> Formula:
-        if not self._snapshot.is_current():
-            self._start_revision(replace(self._formula))
+        bindings = self._bindings
+        if bindings.are_constant and bindings.are_unchanged():
+            return self._formula
+        if _called_functions.get() is None:
+            self._compare_traces()
+            if bindings.are_constant:
+                self._update_bindings()
         return self._formula
 
-    def _start_revision(self, formula: Formula) -> None:
-        self._formula = formula
-        self._recording = Recording()
-        self._consumed_object: str | None = None
-        self._snapshot = Snapshot()  # nothing can be stale before the first trace
+    def _compare_traces(self) -> None:
+        for arguments, expected in list(self._traces.values()):
+            if (root := self._try_run(arguments)) is not expected:
+                self._formula, self._traces = replace(self._formula), {}
+                if root is not None:  # otherwise the next trace raises the formula's own error
+                    self._check_repeatable(arguments, root)
+                return
 
     def _trace(self, *arguments: Any) -> Scalar:
-        was_current = self._snapshot.is_current()
-        try:
-            if self._consumed_object:  # once exhausted, it would give repeatable traces
-                raise UnguardableStateError(self._consumed_object)
-            value = self._recording.run(self._call_function, *arguments)
-            # Taken afterwards, so that the formula's own side effects do not count as changes.
-            snapshot = Snapshot.take(self._function, self._recording)
-            if description := next(iter(snapshot.skipped_objects), None):
-                is_repeatable = self._is_repeatable(value, arguments)
-                snapshot = Snapshot.take(self._function, self._recording)
-                if not is_repeatable:
-                    self._snapshot, self._consumed_object = snapshot, description
-                    raise UnguardableStateError(description)
-        except UnguardableStateError as error:
-            self._recording.refused_calls.clear()
-            name = self._formula.name
-            raise TypeError(
-                f"{name} {error}. A formula is traced once, and a change to this state cannot be "
-                f"detected. Make the value a parameter, as in `def {name}(a, b, *, value=1.0)`, "
-                "and set it with .using(value=...)"
-            ) from None
-        if was_current:
-            self._snapshot = snapshot
-        return value
+        if (functions := _called_functions.get()) is not None:
+            functions.add(self._function)
+            return self._call_function(*arguments)
+        root, kind = self._run(arguments), (type(arguments[0]), len(arguments[0].signed_sides))
+        if kind not in self._traces:
+            self._check_repeatable(arguments, root)
+            self._traces[kind] = arguments, root
+            self._update_bindings()
+        return root
 
-    def _is_repeatable(self, value: Scalar, arguments: Sequence[Any]) -> bool:
-        """Trace again, to detect an iterator or a generator that a computed key reaches."""
+    def _run(self, arguments: _Arguments) -> Scalar:
+        with suspend_guards() as functions:
+            root = self._call_function(*arguments)
+        self._functions = self._functions | functions
+        return root
+
+    def _try_run(self, arguments: _Arguments) -> Scalar | None:
         try:
-            repeated = self._recording.run(self._call_function, *arguments)
+            return self._run(arguments)
         except Exception:
-            return False
-        if isinstance(value, Scalar):
-            return repeated is value  # equal expressions are one node
-        return repr(repeated) == repr(value)
+            return None
 
+    def _check_repeatable(self, arguments: _Arguments, root: Scalar) -> None:
+        # A refusal lasts until the state changes, since an exhausted iterator gives equal traces.
+        repeated, refused = self._try_run(arguments), self._refused_trace
+        if repeated is not root or (refused and self._try_run(refused[0]) is refused[1]):
+            self._refused_trace, name = (arguments, repeated), self._formula.name
+            raise TypeError(
+                f"{name} gave different formulas in two consecutive traces, so it reads state such "
+                "as a random number, an iterator or the clock. Make the value a parameter, as in "
+                f"`def {name}(a, b, *, value=1.0)`, and set it with .using(value=...)"
+            )
+        self._refused_trace = None
 
-_GUARDS: WeakValueDictionary[str, _Guard] = WeakValueDictionary()
-"""By lineage key. Each revision owns its guard, through its `function`."""
-
-
-def add_guard(function: object, formula: Formula) -> None:
-    """Guard the state that `function`, which `formula` calls, captures."""
-    _GUARDS[formula.lineage.key] = _Guard(function, formula)
-
-
-@mark_constant
-def get_guarded_formula(lineage_key: str) -> Formula:
-    """Return a guarded formula's current revision."""
-    return _GUARDS[lineage_key].get_formula()
+    def _update_bindings(self) -> None:
+        bindings = Bindings(self._functions)
+        if len(self._functions) > 1:
+            bindings.watch(latest_definition, "key")
+        self._bindings = bindings

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from ioukit._geometry import Shape
 from ioukit._graph.program import Record
 from ioukit._graph.scalar import Scalar
-from ioukit._measure.core import Measure, get_formula, get_measure
+from ioukit._measure.core import Measure
 from ioukit._measure.definition import Definition
 from ioukit._measure.parameters import Signature, Values, format_parameters
-from ioukit._measure.programs import Formula, Lineage, get_formula_by_key, mark_constant
+from ioukit._measure.programs import Formula, Lineage, cache_per_formula, get_formula_by_key
+from ioukit._measure.registry import get_measure
 from ioukit._utils.names import make_choice_error
 
 Bounds = tuple[float | None, float | None]
@@ -63,31 +64,25 @@ class Modifier:
 MODIFIERS: dict[str, Modifier] = {}
 
 
-@mark_constant
-def _get_modified_formula(modifier_name: str, base_key: str, inline: bool) -> Formula:
+@cache_per_formula
+def _get_modified_formula(base_key: str, modifier_name: str, inline: bool) -> Formula:
     base = get_formula_by_key(base_key)
-    lineages, variant = base.lineage.modified, (modifier_name, inline)
-    lineage = lineages.get(variant) or lineages.setdefault(variant, Lineage())
-    if lineage.base_key == base.key:
-        return lineage.latest
     modifier = MODIFIERS[modifier_name]
     signature, base_count = modifier.signature, len(base.parameter_names)
 
-    def apply_rule(a: Shape, b: Shape, parameters: Record) -> Scalar:
+    def apply_rule(a: Shape, b: Shape, *parameters: Scalar) -> Scalar:
         values = signature.unflatten_values(parameters[base_count:])
         return modifier.rule(TracedMeasure(base, parameters[:base_count]), a, b, **values)
 
-    formula = Formula(
+    return Formula(
         f"{modifier_name}_{base.name}",
         apply_rule,
         base.parameter_names + signature.flat_names,
         *modifier.get_bounds(base),
         base.loss_only,
         inlined=signature.get_inlined_defaults(base_count) if inline else {},
-        lineage=lineage,
+        lineage=base.lineage.modified.setdefault((modifier_name, inline), Lineage()),
     )
-    lineage.base_key = base.key
-    return formula
 
 
 class _ModifiedDefinition(Definition):
@@ -101,7 +96,7 @@ class _ModifiedDefinition(Definition):
         self.module, self.built_in = definition.module, definition.built_in
 
     def get_formula(self, inline: bool) -> Formula:
-        return _get_modified_formula(self._modifier_name, get_formula(self._base).key, inline)
+        return _get_modified_formula(self._base._formula.key, self._modifier_name, inline)
 
 
 class ModifiedMeasure(Measure):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate
 from weakref import WeakValueDictionary
 
-from ioukit._geometry.formats import FORMATS, Format
+from ioukit._geometry.formats import FORMATS
 from ioukit._geometry.shape import NoMeaningError, Shape
 from ioukit._graph.autodiff import differentiate
 from ioukit._graph.lists import reduce_all, reduce_sum
@@ -51,8 +51,6 @@ class Lineage:
         self.key = str(next(_serial_numbers))
         self.modified: dict[tuple[str, bool], Lineage] = {}
         """The lineages that modifiers derive from this one, by modifier name and inlining."""
-        self.base_key: str | None = None
-        """For a modified formula, the key of the revision that `latest` was derived from."""
         _LINEAGES[self.key] = self
 
 
@@ -61,13 +59,14 @@ class Formula:
     """A function of two shapes and a flat list of parameters, with what it declares."""
 
     name: str
-    function: Callable[[Shape, Shape, Record], Scalar]
+    function: Callable[..., Scalar]
     parameter_names: tuple[str, ...]
     """The parameter name of each number that kernels take."""
     low: float | None
     disjoint_max: float | None
     loss_only: bool = False
     at_most_iou: bool = False
+    built_in: bool = False
     inlined: Mapping[int, float] = field(default_factory=dict)
     """The parameters, by position, that this variant traces as constants, whatever is passed."""
     lineage: Lineage = field(default_factory=Lineage)
@@ -84,10 +83,7 @@ class Formula:
         return [as_number(self.inlined.get(i, x)) for i, x in enumerate(parameters)]
 
     def compute_value(self, a: Shape, b: Shape, parameters: Sequence[Value]) -> Scalar:
-        result: object = self.function(a, b, self.bind_parameters(parameters))
-        if not isinstance(result, Scalar | int | float):
-            raise TypeError(f"{self.name} must return one number; got {type(result).__name__}")
-        return as_number(result)
+        return self.function(a, b, *self.bind_parameters(parameters))
 
     def check_mode(self, mode: str) -> None:
         if not isinstance(mode, str) or mode not in MODES:
@@ -160,34 +156,6 @@ def _compute_inversion_penalty(pred: Shape, target: Shape) -> Scalar:
     return ratio(inverted, inverted + total(target.sides))
 
 
-def _evaluate_formula(
-    formula: Formula, fmt: Format, a: Shape, b: Shape, parameters: Record
-) -> Scalar:
-    try:
-        return formula.compute_value(a, b, parameters)
-    except NoMeaningError as requirement:
-        raise fmt.make_unsupported_error(formula.name, requirement) from None
-
-
-def _trace_mask_pair(formula: Formula, fmt: Format, mode: str | None, weighted: bool) -> Program:
-    def compute_outputs(inputs: list[Record], parameters: Record) -> list[Record]:
-        counts = [fields[0] for fields in inputs[:3]]
-        is_valid = logical_all(map(is_finite, counts))
-        a_area, b_area, common = (where(is_valid, x, 0) for x in counts)
-        a, b = fmt.decode_shape([a_area, common]), fmt.decode_shape([b_area, common])
-        value = _evaluate_formula(formula, fmt, a, b, parameters)
-        if mode is not None:
-            value = _compute_loss(value, mode, formula.low)
-        nan_marker = where(is_valid, 0, math.nan)
-        if not weighted:
-            return [[propagate_nan(downcast(value), nan_marker, counts)]]
-        (weight,) = inputs[3]
-        value = propagate_nan(downcast(value), where(weight == 0, 0, nan_marker), counts)
-        return [[where(weight == 0, 0, weight * value)]]
-
-    return trace(compute_outputs, [1] * (3 + weighted), len(formula.parameter_names))
-
-
 @cache_per_formula
 def get_pair_program(
     key: str, fmt_name: str, mode: str | None = None, weighted: bool = False
@@ -198,11 +166,13 @@ def get_pair_program(
     numbers: their areas and their intersection.
     """
     formula, fmt = get_formula_by_key(key), FORMATS[fmt_name]
-    if fmt.is_mask:
-        return _trace_mask_pair(formula, fmt, mode, weighted)
+    parameter_count = len(formula.parameter_names)
 
     def compute_outputs(inputs: list[Record], parameters: Record) -> list[Record]:
         first, second, *weights = inputs
+        if fmt.is_mask:
+            intersection, *weights = weights
+            first, second = [*first, *intersection], [*second, *intersection]
         ignored = weights[0][0] == 0 if weighted else None
 
         def mask_invalid(fields: Record) -> tuple[Record, Scalar]:
@@ -215,15 +185,22 @@ def get_pair_program(
 
         (a_fields, a_marker), (b_fields, b_marker) = mask_invalid(first), mask_invalid(second)
         a, b = fmt.decode_shape(a_fields), fmt.decode_shape(b_fields)
-        value = _evaluate_formula(formula, fmt, a, b, parameters)
+        try:
+            value = formula.compute_value(a, b, parameters)
+        except NoMeaningError as requirement:
+            raise fmt.make_unsupported_error(formula.name, requirement) from None
         if mode is not None:
             value = _compute_loss(value, mode, formula.low) + _compute_inversion_penalty(a, b)
         value = downcast(value)
-        value = where(fmt.are_equal(a_fields, b_fields) & (a.size > 0), stop_gradient(value), value)
+        if not fmt.is_mask:  # masks with equal fields may differ
+            is_equal = fmt.are_equal(a_fields, b_fields) & (a.size > 0)
+            value = where(is_equal, stop_gradient(value), value)
         value = propagate_nan(value, a_marker + b_marker, map(reduce_sum, [*first, *second]))
         return [[value if ignored is None else where(ignored, 0, weights[0][0] * value)]]
 
-    return fmt.trace(compute_outputs, 2, [1] * weighted, len(formula.parameter_names))
+    if fmt.is_mask:
+        return trace(compute_outputs, [1] * (3 + weighted), parameter_count)
+    return fmt.trace(compute_outputs, 2, [1] * weighted, parameter_count)
 
 
 @cache_per_formula

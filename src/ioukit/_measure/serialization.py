@@ -1,55 +1,42 @@
 """A description of a measure that another process can load, as exported programs store it.
 
-    {"version": 2, "name": "diou", "parameters": {"beta": 0.6},
-     "modifiers": [{"name": "inner", "parameters": {"ratio": 1.2}}]}
+    {"version": 2, "name": "diou", "modifiers": [{"name": "inner"}]}
+
+The parameter values are stored beside it, as one flat list.
 
 A user's measure also has an "id". It selects the exact definition in the process that wrote the
 description, even after the name is redefined. Any other process resolves the name.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from ioukit._measure.core import USER_MEASURES, Measure, get_registered_measures, is_built_in
+from ioukit._measure.accessors import is_built_in
+from ioukit._measure.core import Measure
 from ioukit._measure.definition import FunctionDefinition
-from ioukit._measure.modifiers import MODIFIERS, ModifiedMeasure
-from ioukit._measure.parameters import Signature, Values
+from ioukit._measure.modifiers import MODIFIERS, ModifiedMeasure, Modifier
 from ioukit._measure.programs import mark_constant
+from ioukit._measure.registry import USER_MEASURES, get_registered_measures
 from ioukit._utils.names import make_choice_error
 
 _VERSION = 2
 _VERSION_1_VALUE_COUNTS = {"kld": 3}
 """The built-in measures that have gained trailing parameters since, and their former counts."""
 
-type _Items = tuple[tuple[str, str | tuple[str, ...]], ...]
-"""Parameter names and values in hexadecimal notation."""
 
-
-def serialize_measure(measure: Measure, *, include_parameters: bool = True) -> str:
-    """Return a measure's description as JSON. `torch.compile` can trace this call.
-
-    Args:
-        measure: A built-in, modified or user's measure.
-        include_parameters: If false, values are omitted, and `deserialize_measure` takes them.
-    """
-    modifiers: tuple[tuple[str, _Items], ...] = ()
+def serialize_measure(measure: Measure) -> str:
+    """Return a measure's description as JSON. `torch.compile` can trace this call."""
+    modifiers: tuple[str, ...] = ()
     while isinstance(measure, ModifiedMeasure):
-        modifiers = ((measure._modifier.name, _get_items(measure, include_parameters)), *modifiers)
-        measure = measure._base
+        modifiers, measure = (measure._modifier.name, *modifiers), measure._base
     definition = measure._definition
     assert isinstance(definition, FunctionDefinition)
-    items = _get_items(measure, include_parameters)
-    return _encode_description(definition.name, definition.identifier, items, modifiers)
+    return _encode_description(definition.name, definition.identifier, modifiers)
 
 
-def deserialize_measure(text: str, parameter_values: Sequence[float] | None = None) -> Measure:
-    """Return the measure that a description specifies.
-
-    Args:
-        text: A result of `serialize_measure`, or a registered name.
-        parameter_values: The result of `get_parameter_values`. It overrides the values in `text`.
-    """
+def deserialize_measure(text: str, parameter_values: Sequence[float]) -> Measure:
+    """Return the measure for a description or a registered name, and `get_parameter_values`."""
     import json  # not at start-up
 
     description: dict[str, Any] = json.loads(text) if text.startswith("{") else {"name": text}
@@ -59,61 +46,37 @@ def deserialize_measure(text: str, parameter_values: Sequence[float] | None = No
             "Upgrade ioukit"
         )
     measure = _find_measure(description["name"], description.get("id"))
-    count = _VERSION_1_VALUE_COUNTS.get(measure.name) if version == 1 else None
-    if count and parameter_values is not None and is_built_in(measure):
-        added_defaults = measure._parameters[count:]
-        parameter_values = [*parameter_values[:count], *added_defaults, *parameter_values[count:]]
-    remaining = None if parameter_values is None else iter(parameter_values)
-    if values := _read_values(description, measure._definition.signature, remaining):
-        measure = measure.using(**values)
-    for entry in description.get("modifiers", ()):
-        if entry["name"] not in MODIFIERS:
-            raise make_choice_error("a modifier", entry["name"], MODIFIERS)
-        modifier = MODIFIERS[entry["name"]]
-        measure = modifier.public(measure, **_read_values(entry, modifier.signature, remaining))
-    if remaining is not None and next(remaining, None) is not None:
-        raise ValueError(f"too many parameter values for {measure.name}; got {parameter_values}")
+    values = list(parameter_values)
+    if version == 1 and is_built_in(measure) and measure.name in _VERSION_1_VALUE_COUNTS:
+        count = _VERSION_1_VALUE_COUNTS[measure.name]
+        values[count:count] = measure._parameters[count:]
+    modifiers = [_find_modifier(entry["name"]) for entry in description.get("modifiers", ())]
+    modifier_count = sum(len(modifier.signature.defaults) for modifier in modifiers)
+    signature, count = measure._definition.signature, len(values) - modifier_count
+    if count != len(signature.flat_names):
+        expected = len(signature.flat_names) + modifier_count
+        raise ValueError(f"{measure.name} takes {expected} parameter values; got {len(values)}")
+    if count:
+        measure = measure.using(**signature.unflatten_values(values[:count]))
+    remaining = iter(values[count:])
+    for modifier in modifiers:
+        measure = modifier.public(measure, *islice(remaining, len(modifier.signature.defaults)))
     return measure
 
 
-def _get_items(measure: Measure, include_parameters: bool) -> _Items:
-    items = measure._values.items() if include_parameters else ()
-    # Under torch.compile, `float.hex` specializes a symbolic float to a constant.
-    return tuple(
-        [
-            (
-                name,
-                tuple([float.hex(x) for x in value])
-                if isinstance(value, tuple)
-                else float.hex(value),
-            )
-            for name, value in items
-            if value is not None
-        ]
-    )
-
-
-def _parse_items(items: _Items) -> Values:
-    return {
-        name: float.fromhex(x) if isinstance(x, str) else list(map(float.fromhex, x))
-        for name, x in items
-    }
-
-
 @mark_constant
-def _encode_description(
-    name: str, identifier: str | None, items: _Items, modifiers: tuple[tuple[str, _Items], ...]
-) -> str:
+def _encode_description(name: str, identifier: str | None, modifiers: tuple[str, ...]) -> str:
     import json  # not at start-up
 
-    description = {
-        "version": _VERSION,
-        "name": name,
-        "id": identifier,
-        "parameters": _parse_items(items),
-        "modifiers": [{"name": key, "parameters": _parse_items(x)} for key, x in modifiers],
-    }
+    entries = [{"name": modifier} for modifier in modifiers]
+    description = {"version": _VERSION, "name": name, "id": identifier, "modifiers": entries}
     return json.dumps({key: value for key, value in description.items() if value})
+
+
+def _find_modifier(name: str) -> Modifier:
+    if name not in MODIFIERS:
+        raise make_choice_error("a modifier", name, MODIFIERS)
+    return MODIFIERS[name]
 
 
 def _find_measure(name: str, identifier: str | None) -> Measure:
@@ -131,15 +94,3 @@ def _find_measure(name: str, identifier: str | None) -> Measure:
             "rename the function so that another process can load it"
         )
     return measure
-
-
-def _read_values(
-    entry: dict[str, Any], signature: Signature, remaining: Iterator[float] | None
-) -> Values:
-    if remaining is None:
-        return dict(entry.get("parameters", {}))
-    count = len(signature.flat_names)
-    values = list(islice(remaining, count))
-    if len(values) != count:
-        raise ValueError(f"{entry['name']} takes {count} parameter values; got {len(values)}")
-    return signature.unflatten_values(values)

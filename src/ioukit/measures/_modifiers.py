@@ -3,19 +3,13 @@
 from collections.abc import Callable
 
 from ioukit import parts
-from ioukit._measure import Measure, get_formula, get_measure, is_built_in
+from ioukit._measure import Measure, get_measure, is_built_in
 from ioukit._measure.modifiers import Bounds, Modifier, TracedMeasure
 from ioukit._measure.programs import Formula
-from ioukit.measures import _variants
 from ioukit.measures._core import (
     aspect_penalty,
-    ciou,
-    diou,
     distance_penalty,
     enclosure_penalty,
-    giou,
-    iof,
-    ios,
     iou,
 )
 from ioukit.parts import Scalar, Shape
@@ -132,26 +126,23 @@ def _apply_focaler(base: TracedMeasure, a: Shape, b: Shape, lower: Scalar, upper
 
 
 _ADDITIVE_MEASURES = (
-    iou,
-    ios,
-    iof,
-    giou,
-    diou,
-    ciou,
-    _variants.eiou,
-    _variants.siou,
-    _variants.shape_iou,
-    _variants.piou,
+    "iou",
+    "ios",
+    "iof",
+    "giou",
+    "diou",
+    "ciou",
+    "eiou",
+    "siou",
+    "shape_iou",
+    "piou",
 )
 """The measures that remain at least `low` when IoU is subtracted."""
 
 
 def _get_low_without_iou(base: Formula) -> float | None:
-    if base.low is None or any(
-        base.function is get_formula(x).function for x in _ADDITIVE_MEASURES
-    ):
-        return base.low
-    return base.low - 1
+    is_additive = base.built_in and base.name in _ADDITIVE_MEASURES
+    return base.low if base.low is None or is_additive else base.low - 1
 
 
 _ALPHA = Modifier(alpha, _apply_alpha, _get_alpha_bounds, "power > 0", inline=["power"])

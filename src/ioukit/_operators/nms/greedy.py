@@ -107,7 +107,7 @@ def nms(
         backend.detach(scores),
         groups,
         options.threshold,
-        serialize_measure(options.measure, include_parameters=False),
+        serialize_measure(options.measure),
         list(get_parameter_values(options.measure)),
         options.fmt.name,
         options.min_score,

@@ -130,7 +130,7 @@ def padded_nms(
             backend.detach(boxes),
             backend.detach(scores),
             options.threshold,
-            serialize_measure(options.measure, include_parameters=False),
+            serialize_measure(options.measure),
             list(get_parameter_values(options.measure)),
             options.fmt.name,
             *batch_options,

@@ -1,0 +1,26 @@
+"""Trace a formula while its traced values print as their numbers for one pair of shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ioukit._graph.errors import debug_evaluator
+from ioukit._measure.core import Measure
+from ioukit._measure.definition import FunctionDefinition
+from ioukit._measure.guards import suspend_guards
+
+
+def debug_pair(measure: Measure, first: Any, second: Any, fmt: Any) -> Any:
+    def run_formula(function: Callable[..., Any]) -> Any:
+        function.__name__ = measure.name
+        return Measure(FunctionDefinition(function, {}))(first, second, fmt=fmt)
+
+    shape = tuple(run_formula(lambda a, b: a.size + b.size).shape)
+    if set(shape) - {1}:
+        raise ValueError(f"a and b must be one pair of shapes; got pairs of shape {shape}")
+    # Inputs are identified by position, so a node of one trace is a valid result of another.
+    token = debug_evaluator.set(lambda node: run_formula(lambda a, b: node).item())
+    try:
+        with suspend_guards():
+            return run_formula(lambda a, b: measure(a, b))
+    finally:
+        debug_evaluator.reset(token)
