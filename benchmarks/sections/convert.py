@@ -1,8 +1,11 @@
-"""Conversion from `cxcywh` to `xyxy`."""
+"""Conversion from `cxcywh` to `xyxy`, and minimum-area boxes of polygons."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
+import cv2
+import numpy as np
 import powerboxes
 import torch
 from torchvision import ops
@@ -25,10 +28,23 @@ def _make_workload(count: int, compiled: bool) -> Workload:
     return Workload(partial(ik.convert, boxes, "cxcywh", "xyxy"), peers)
 
 
+def _make_min_area_workload(count: int, vertex_count: int) -> Workload:
+    polygons = inputs.make_star_polygons(count, vertex_count, 0).astype(np.float32)
+    peer = Peer(lambda: [math.prod(cv2.minAreaRect(x)[1]) for x in polygons])
+
+    def compute_areas() -> np.ndarray:
+        boxes = ik.bounding_box(polygons, "polygon", "cxcywh_deg_cw")
+        return boxes[:, 2] * boxes[:, 3]
+
+    return Workload(compute_areas, {"OpenCV": peer})
+
+
 def generate_cases() -> Iterator[Case]:
     # For 700 boxes, a compiled call's overhead exceeds powerboxes' total time.
     yield Case("convert", 700, _make_workload, 700, compiled=False)
     yield Case("convert", 1_000_000, _make_workload, 1_000_000, compiled=True)
+    for size in (1000, 12), (200, 700):
+        yield Case("minimum-area boxes", size, _make_min_area_workload, *size)
 
 
 def run_section(options: Options) -> None:

@@ -166,6 +166,9 @@ def make_test_polygons():
         "grid": rng.integers(0, 4, (200, 4, 2)).astype(float),
         "thin": make_star_polygons(50, 6, 4) @ [[1, 1], [-1e-4, 1e-4]],
         "far": make_star_polygons(50, 6, 5) + 1e5,
+        "long": make_star_polygons(9, 90, 6),
+        "long grid": rng.integers(0, 40, (9, 90, 2)).astype(float),
+        "long padded grid": rng.integers(0, 4, (50, 4, 2)).astype(float).repeat(16, 1),
     }
 
 
@@ -185,7 +188,8 @@ def test_minimum_area_box_matches_shapely(backend, name):
         assert_allclose([-offsets.min(1), offsets.max(1)], [side / 2] * 2, atol=1e-10)
 
 
-def test_minimum_area_box_of_degenerate_polygons(backend):
+@pytest.mark.parametrize("repeat_count", [1, 16])
+def test_minimum_area_box_of_degenerate_polygons(backend, repeat_count):
     polygons = [
         [[1, 2], [1, 8], [5, 2], [5, 8]],  # an axis-aligned box with crossing edges
         [[3, 4]] * 4,
@@ -194,12 +198,15 @@ def test_minimum_area_box_of_degenerate_polygons(backend):
         [[0, 0], [1, 0], [1, np.inf], [0, 1]],
     ]
     expected = [[3, 5, 4, 6, 0], [3, 4, 0, 0, 0], [0, 2, 0, 4, 0], [np.nan] * 5, [np.nan] * 5]
-    actual = ik.bounding_box(backend.make_array(polygons), "polygon", RAD)
+    actual = ik.bounding_box(
+        backend.make_array(np.repeat(polygons, repeat_count, 1)), "polygon", RAD
+    )
     assert_array_equal(backend.to_numpy(actual), expected)
 
 
-def test_minimum_area_box_gradients_match_finite_differences(torch_backend):
-    polygons = torch_backend.make_array(make_star_polygons(2, 9, 0)).requires_grad_()
+@pytest.mark.parametrize("vertex_count", [9, 70])
+def test_minimum_area_box_gradients_match_finite_differences(torch_backend, vertex_count):
+    polygons = torch_backend.make_array(make_star_polygons(2, vertex_count, 0)).requires_grad_()
     assert torch.autograd.gradcheck(
         lambda x: ik.bounding_box(x, "polygon", RAD), [polygons], fast_mode=True
     )

@@ -4,7 +4,7 @@ Importing this module imports Numba.
 """
 
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
-from ioukit._backends.cpu.search.enclosure import find_min_area_boxes
+from ioukit._backends.cpu.search.enclosure import find_min_area_boxes, find_min_area_edges
 from ioukit._backends.cpu.search.fusion import cluster_boxes
 from ioukit._backends.cpu.sorting import argsort_descending
 from ioukit._backends.cpu.thread_pool import collect_parallel, get_thread_limit, run_parallel
@@ -14,6 +14,7 @@ __all__ = [
     "cluster_boxes",
     "collect_parallel",
     "find_min_area_boxes",
+    "find_min_area_edges",
     "get_thread_limit",
     "jit",
     "jit_inline",

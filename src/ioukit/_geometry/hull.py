@@ -116,13 +116,10 @@ def compute_diameter_squared(point_lists: Sequence[Points]) -> Scalar:
     )
 
 
-def find_min_area_slope(points: Points) -> Scalar:
-    """Return the slope, in [-1, 1], of a side of the minimum-area rectangle around `points`.
-
-    Such a rectangle has a side on an edge of the hull, so every hull edge is tried.
-    """
+def find_min_area_edge(points: Points) -> tuple[Points, Points]:
+    """Return the hull edge that a side of the minimum-area rectangle around `points` lies on."""
     (hull,) = find_hull([points])
-    (x, y), slope = points, _get_reduced_slope(points, hull.successors)
+    (x, y), slope = points, get_reduced_slope(points, hull.successors)
     dx, dy = broadcast_inner(x) - x, broadcast_inner(y) - y
     width, height = (reduce_max(z) - reduce_min(z) for z in (dx + dy * slope, dy - dx * slope))
     area = materialize(where(hull.weight > 0, divide(width * height, 1 + slope * slope), LARGEST))
@@ -139,10 +136,10 @@ def find_min_area_slope(points: Points) -> Scalar:
     is_start = is_same_point(points, select_point(points, is_best))
     is_end = is_same_point(points, select_point(hull.successors, is_start))
     # Both end points are read from `points`, as `successors` is not differentiable.
-    return _get_reduced_slope(select_point(points, is_start), select_point(points, is_end))
+    return select_point(points, is_start), select_point(points, is_end)
 
 
-def _get_reduced_slope(start: Points, end: Points) -> Scalar:
+def get_reduced_slope(start: Points, end: Points) -> Scalar:
     """Return the slope of a segment or of its normal, whichever is in [-1, 1]."""
     dx, dy = end[0] - start[0], end[1] - start[1]
     is_steep = abs(dy) > abs(dx)

@@ -74,8 +74,12 @@ class Polygon(Shape):
         ]
 
     def find_min_area_box(self) -> RotatedBox:
-        """Return the enclosing rotated box of minimum area, with its angle in [-π/4, π/4]."""
-        slope = hull.find_min_area_slope(self._vertices)
+        """Return the enclosing rotated box of minimum area. It takes quadratic time."""
+        return self.fit_box(*hull.find_min_area_edge(self._vertices))
+
+    def fit_box(self, start: hull.Points, end: hull.Points) -> RotatedBox:
+        """Return the enclosing box that is parallel to a segment, with its angle in [-π/4, π/4]."""
+        slope = hull.get_reduced_slope(start, end)
         slope = slope + total(map(_get_nan_marker, self._vertices))
         cos = divide(1, sqrt(1 + slope * slope))
         sin = slope * cos

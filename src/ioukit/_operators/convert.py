@@ -13,13 +13,17 @@ from ioukit._geometry.formats import (
     validate_fields,
 )
 from ioukit._geometry.interval import Interval
+from ioukit._geometry.polygon import Polygon
 from ioukit._graph.program import Program, Record, cache_trace
+from ioukit._graph.scalar import upcast
 from ioukit._measure import validation
 from ioukit._measure.plans import PlanCache
 from ioukit._operators.masks import compute_mask_boxes, convert_masks
 from ioukit._utils.typing import Array, ArrayLike, RunLengthsLike, ShapesLike, Tensor, TensorLike
 
 _PLANS = PlanCache()
+_MIN_CALIPER_VERTICES = 64
+"""For shorter polygons, the program's own quadratic search for a minimum-area box is faster."""
 
 
 @overload
@@ -159,7 +163,15 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
         shape = validation.get_paired_shape(
             shapes, points, f"{name} and points", source.element_ndim, 1
         )
-    program = _get_conversion_program(source.name, target.name, points is not None)
+    is_long = source.is_list and shapes.shape[-2] >= _MIN_CALIPER_VERTICES
+    if is_long and not (target.is_list or target.is_axis_aligned) and backend.is_on_host([shapes]):
+        from ioukit._backends.host import find_min_area_edges  # imports Numba
+
+        edges = find_min_area_edges(backend.to_numpy(shapes).reshape(-1, *shapes.shape[-2:]))
+        operands.append(shapes.reshape(-1, 2)[edges.ravel()].reshape(*shape, 4))
+        program = _get_fitting_program(source.name, target.name)
+    else:
+        program = _get_conversion_program(source.name, target.name, points is not None)
     is_same_kind = source.canonical_name == target.canonical_name
     if is_same_kind and points is None:
         _PLANS.add((source.name, target.name), "elementwise", program, operands, ())
@@ -183,3 +195,14 @@ def _get_conversion_program(from_fmt: str, to_fmt: str, has_points: bool) -> Pro
         return [target.encode_shape(shape)]
 
     return source.trace(convert_fields, 1, [2] * has_points)
+
+
+@cache_trace
+def _get_fitting_program(from_fmt: str, to_fmt: str) -> Program:
+    """The box around a polygon that is parallel to a segment, (x1, y1, x2, y2)."""
+
+    def fit_box(inputs: list[Record], _: Record) -> list[Record]:
+        x1, y1, x2, y2 = map(upcast, inputs[1])
+        return [get_format(to_fmt).encode_shape(Polygon(*inputs[0]).fit_box((x1, y1), (x2, y2)))]
+
+    return get_format(from_fmt).trace(fit_box, 1, [4])
