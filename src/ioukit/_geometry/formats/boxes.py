@@ -38,6 +38,11 @@ DISTANCES = _AxisEncoding(
 )
 
 
+class _DistanceLayout(BoxLayout):
+    def is_inverted(self, boxes: Any) -> Any:
+        return (boxes[..., :2] + boxes[..., 2:] < 0).any(-1)
+
+
 class BoxFormat(Format):
     generality = 0
     is_axis_aligned = True
@@ -48,7 +53,7 @@ class BoxFormat(Format):
         self.canonical_name = self.bounds_name
         self.box_layout = BoxLayout(dimensions, dimensions, has_ends=encoding is ENDS)
         if encoding is DISTANCES:
-            self.is_relative = True
+            self.is_relative, self.box_layout = True, _DistanceLayout(dimensions, dimensions)
             self.limitations = {
                 POSITION: "These boxes compare only if they share a point. "
                 f"Use ik.convert(boxes, {name!r}, 'xyxy', points=...) first"
