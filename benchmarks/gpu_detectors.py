@@ -115,9 +115,8 @@ def time_task_aligned_assignment(image_count: int = 16, target_count: int = 60) 
         from ultralytics.utils.tal import TaskAlignedAssigner
 
         assigner = TaskAlignedAssigner(10, _CLASS_COUNT, alpha=0.5, beta=6)
-        peer_call = partial(
-            assigner, scores, pred, points, labels[..., None], target, valid[..., None]
-        )
+        arguments = scores, pred, points, labels[..., None], target, valid[..., None]
+        peer_call = partial(assigner, *arguments, points.new_full((_ANCHOR_COUNT,), 32))
 
     def are_equal(actual: Any, expected: Any) -> bool:
         return are_close(actual[1], expected[2].sum(-1))

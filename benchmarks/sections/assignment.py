@@ -108,17 +108,20 @@ def _make_assigner_inputs(image_size: int, max_count: int) -> tuple[Tensor, ...]
 
 def _make_assigner_workload(max_count: int) -> Workload:
     pred, scores, points, target, labels, valid = _make_assigner_inputs(_IMAGE_SIZE, max_count)
+    # Ultralytics keeps long thin targets off its fine levels. With the coarsest stride, none is.
+    strides = torch.full((len(points),), float(_STRIDES[-1]))
     assigner = TaskAlignedAssigner(topk=10, num_classes=_CLASS_COUNT, alpha=0.5, beta=6.0)
     arguments = scores, pred, points, labels[..., None].float(), target, valid[..., None].float()
     call = partial(
         ik.assign_task_aligned, pred, scores, points, target, labels, valid=valid, eps=1e-9
     )
-    peer = Peer(lambda: assigner(*arguments)[2], lambda class_scores: class_scores.sum(-1))
+    peer = Peer(lambda: assigner(*arguments, strides)[2], lambda class_scores: class_scores.sum(-1))
     return Workload(lambda: call()[1], {"Ultralytics": peer})
 
 
-def _make_yolo_criterion_workload(max_count: int) -> Workload:
-    boxes, labels, valid = _make_targets(_YOLO_BATCH_SIZE, max_count)
+def _make_yolo_criterion_workload(count: int) -> Workload:
+    boxes, labels, valid = _make_targets(_YOLO_BATCH_SIZE, count)
+    valid[:] = True
     batch = {
         "batch_idx": valid.nonzero()[:, 0].float(),
         "cls": labels[valid].float(),
@@ -178,7 +181,7 @@ def generate_cases() -> Iterator[Case]:
         size = _LAYER_COUNT, _DETR_BATCH_SIZE, _QUERY_COUNT, count
         yield Case("match_hungarian", size, _make_matcher_workload, count)
         yield Case("RT-DETR criterion, with backward", size, _make_detr_criterion_workload, count)
-    for count in 12, 130:
+    for count in 12, 140:
         size = _YOLO_BATCH_SIZE, 8400, count
         yield Case("assign_task_aligned", size, _make_assigner_workload, count)
         yield Case("YOLOv8 criterion, with backward", size, _make_yolo_criterion_workload, count)

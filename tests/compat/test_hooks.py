@@ -14,8 +14,10 @@ STORED_ATTRIBUTES = {
     "unsupported_call": ["reason"],
     "torchvision.regression_loss": ["coder", "loss"],
     "transformers.loss_function": ["original", "loss", "matcher"],
+    "ultralytics.assigner_forward": ["assigner", "overlap"],
     "ultralytics.assigner_overlap": ["measure", "fmt"],
     "ultralytics.box_loss": ["module", "loss"],
+    "ultralytics.criterion_update": ["model"],
     "ultralytics.init_criterion": ["model", "loss", "assigner"],
     "ultralytics.metric": ["measure"],
     "ultralytics.nms": ["measure"],
@@ -25,12 +27,12 @@ STORED_ATTRIBUTES = {
 
 @pytest.mark.parametrize("name", STORED_ATTRIBUTES)
 def test_stored_format_is_unchanged(name):
-    hook = compat.restore_hook(name, 1)
-    assert hook.__reduce__()[1] == (name, 1)
+    hook = compat.restore_hook(name, 2)
+    assert hook.__reduce__()[1] == (name, 2)
     assert list(getattr(hook, "__dataclass_fields__", [])) == STORED_ATTRIBUTES[name]
 
 
-@pytest.mark.parametrize(("name", "version"), [("pair_loss", 2), ("unknown", 1)])
+@pytest.mark.parametrize(("name", "version"), [("pair_loss", 3), ("unknown", 1)])
 def test_hook_from_a_newer_release_raises(name, version):
     with pytest.raises(ValueError, match="Upgrade ioukit"):
         compat.restore_hook(name, version)

@@ -127,7 +127,11 @@ def test_matcher_handles_excess_targets_in_one_call(name, settings, monkeypatch)
     labels = [*LABELS[1:], {"class_labels": torch.arange(15) % 3, "boxes": boxes}]
     match = _detr_matcher.match_with_cost
     monkeypatch.setattr(_detr_matcher, "match_with_cost", lambda *x: calls.append(x) or match(*x))
-    actual = run_forward(copy_and_adapt(original, set_matcher, "giou"), labels).loss_dict
+    monkeypatch.setattr(_detr_matcher, "_prefers_one_call", lambda logits: True)  # as on a device
+    model = copy_and_adapt(original, set_matcher, "giou")
+    run_forward(model, labels)  # checks the rule
+    calls.clear()
+    actual = run_forward(model, labels).loss_dict
     torch.testing.assert_close(actual, run_forward(original, labels).loss_dict)
     assert len(calls) == 1
 

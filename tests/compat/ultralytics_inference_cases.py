@@ -8,42 +8,18 @@ import shapely
 import torch
 import ultralytics
 import yaml
-from ultralytics.cfg import DEFAULT_CFG_DICT
 from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidator
 from ultralytics.utils.ops import xywhr2xyxyxyxy
 
 import ioukit as ik
 from ioukit.compat.ultralytics import set_metric, set_nms
-from tests.support.yolo_models import build_yolo, make_config, make_run_options
-
-IMAGES = torch.zeros(2, 3, 64, 64)
-
-
-def build_with_fixed_output(variant, directory, rows=None):
-    """Return a YOLO whose head outputs `rows` for each image, or else seeded random anchors.
-
-    A row is a cxcywh box, two class scores and the head's extra values.
-    """
-
-    def replace_output(module, inputs, output):
-        raw = output if isinstance(output, torch.Tensor) else output[0]
-        raw = raw if isinstance(raw, torch.Tensor) else raw[0]
-        if rows is None:
-            raw.copy_(torch.rand(raw.shape, generator=torch.Generator().manual_seed(0)))
-            raw[:, :4] = raw[:, :4] * 20 + 12
-        else:
-            raw.zero_()
-            raw[:, :, : len(rows)] = torch.tensor(rows).T
-
-    model = build_yolo(variant, directory)
-    model.model.kpt_shape = [2, 3]  # older releases set it only in training
-    model.model.model[-1].register_forward_hook(replace_output)
-    return model
-
-
-def predict_boxes(model, **options):
-    results = model.predict(IMAGES, imgsz=64, device="cpu", verbose=False, **options)
-    return [(x.boxes if x.obb is None else x.obb).data for x in results]
+from tests.support.yolo_models import (
+    build_with_fixed_output,
+    build_yolo,
+    make_config,
+    make_run_options,
+    predict_boxes,
+)
 
 
 @pytest.mark.parametrize("variant", ["axis-aligned", "segment", "pose"])
@@ -170,7 +146,6 @@ def test_predictor_that_bypasses_the_hook_raises(tmp_path):
         predict_boxes(model, predictor=CustomPredictor)
 
 
-@pytest.mark.skipif("tile" not in DEFAULT_CFG_DICT, reason="Ultralytics is too old")
 def test_tiling_raises(tmp_path):
     model = build_yolo("axis-aligned", tmp_path)
     set_nms(model, "diou")

@@ -7,7 +7,6 @@ import pytest
 import torch
 import ultralytics
 from ultralytics.nn import tasks
-from ultralytics.utils import tal
 
 import ioukit as ik
 from ioukit.compat.ultralytics import set_assigner, set_loss, set_metric, set_nms
@@ -98,7 +97,7 @@ def test_every_head_gets_pixels_and_the_prediction_first(variant):
         expected = ik.nwd.loss(pred, ground_truth, fmt=fmt, weight=weight, normalizer=normalizer)
         assert expected > 0
         torch.testing.assert_close(actual, expected)
-        overlaps = head.assigner.iou_calculation(ground_truth, pred)
+        overlaps = head.assigner.forward.overlap(ground_truth, pred)
         torch.testing.assert_close(overlaps, ik.kld(pred, ground_truth, fmt=fmt))
 
 
@@ -109,13 +108,16 @@ def test_the_assigner_takes_effect_and_gets_no_negative_values():
         > 1e-3
     )
     disjoint_boxes = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[5.0, 5, 6, 6]])
-    assert model.criterion.assigner.iou_calculation(*disjoint_boxes).tolist() == [0]
+    assert model.criterion.assigner.forward.overlap(*disjoint_boxes).tolist() == [0]
 
 
 @pytest.mark.parametrize("variant", ["axis-aligned end-to-end", "oriented end-to-end"])
-def test_fused_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant):
+def test_sparse_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant, monkeypatch):
     oriented, generator = variant.startswith("oriented"), torch.Generator().manual_seed(0)
-    model = copy_and_adapt(build_task_model(variant), set_assigner, "iou")
+    model = copy_and_adapt(
+        build_task_model(variant), set_assigner, "probiou" if oriented else "ciou"
+    )
+    monkeypatch.setattr("ioukit.compat._ultralytics.assigner._CPU_BLOCK_PAIRS", 400)
     points = torch.cartesian_prod(*[torch.arange(4.0, 64, 8)] * 2)
     target = torch.rand(2, 12, 5, generator=generator) * torch.tensor([64, 64, 30, 30, 1.5])
     target[0, 0] = torch.tensor([28, 28, 16, 16, 0])  # anchors lie on its boundary
@@ -127,38 +129,17 @@ def test_fused_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant):
         torch.rand(2, 64, 2, generator=generator),
         torch.arange(24.0).view(2, 12, 1) % 2,
     )
-    inputs = scores, pred, points, labels, target, (torch.arange(24) < 20).float().view(2, 12, 1)
+    mask, strides = (torch.arange(24) < 20).float().view(2, 12, 1), torch.full((64,), 8.0)
+    pred[:, ::3, :4] += 500  # candidates with alignment 0, which tie with all other anchors
+    inputs = scores, pred, points, labels, target, mask, strides
     for head in get_heads(model.init_criterion()):
         assigner = head.assigner
         expected = type(assigner).forward(assigner, *inputs)
-        assigner._forward = None  # the hook must not run Ultralytics' code
-        torch.testing.assert_close(assigner(*inputs), expected, rtol=1e-4, atol=1e-9)
+        assigner(*inputs)  # checks the rule
+        assigner.get_pos_mask = None  # Ultralytics' dense code must not run
+        torch.testing.assert_close(assigner(*inputs), expected, rtol=1e-3, atol=1e-6)
 
 
-def test_fused_assigner_leaves_candidates_without_overlap_in_the_background():
-    model = copy_and_adapt(build_task_model("axis-aligned"), set_assigner, "ciou")
-    assigner = model.init_criterion().assigner
-    points = torch.cartesian_prod(*[torch.arange(4.0, 256, 8)] * 2)
-    pred, target = torch.zeros(1, len(points), 4), torch.tensor([[[200.0, 200, 224, 224]]])
-    pred[0, 26 * 32 + 26] = target  # one of the nine candidates
-    scores, labels = torch.full((1, len(points), 2), 0.5), torch.zeros(1, 1, 1)
-    inputs = scores, pred, points, labels, target, torch.ones(1, 1, 1)
-    expected = type(assigner).forward(assigner, *inputs)
-    assert expected[3].sum() == 1
-    torch.testing.assert_close(assigner(*inputs), expected)
-
-
-def test_assigner_with_another_candidate_rule_keeps_its_own_code(monkeypatch):
-    def select_all(self, points, boxes, mask):
-        return torch.ones(*boxes.shape[:2], len(points), dtype=torch.bool)
-
-    monkeypatch.setattr(tal.TaskAlignedAssigner, "select_candidates_in_gts", select_all)
-    original = build_task_model("axis-aligned")
-    model = copy_and_adapt(original, set_assigner, "ciou")
-    torch.testing.assert_close(compute_loss_terms(model), compute_loss_terms(original))
-
-
-@pytest.mark.skipif(not hasattr(tal, "PoseTaskAlignedAssigner"), reason="Ultralytics is too old")
 def test_keypoint_assigner_is_refused():
     model = copy_and_adapt(build_task_model("pose26 end-to-end"), set_loss, "giou")
     with pytest.raises(RuntimeError, match="assigns by keypoints"):

@@ -146,12 +146,8 @@ def probe_ultralytics(model):
         "cls": torch.ones(1, 1),
         "bboxes": torch.tensor([[0.45, 0.4, 0.6, 0.5]]),
     }
-    # Ultralytics added this cache after 8.4.190, and does not create it in an unpickled criterion.
-    vars(model.criterion).setdefault("_anchors", {})
     stored_criterion = model(batch)[0].tolist()
     model.criterion = model.init_criterion()
-    # The fused assigner breaks ties at alignment 0 differently, and this tiny model has such ties.
-    vars(model.criterion.assigner).pop("forward", None)
     return [stored_criterion, model(batch)[0].tolist()]
 
 

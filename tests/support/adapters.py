@@ -1,9 +1,12 @@
 """Helpers for the adapters' tests. A `compute_loss` maps a model to a scalar loss."""
 
 import copy
+import inspect
 import io
 import pickle
 import re
+import textwrap
+import warnings
 from pathlib import Path
 
 import torch
@@ -35,6 +38,26 @@ def copy_and_adapt(model, setter, argument):
     model = copy.deepcopy(model)
     setter(model, argument)
     return model
+
+
+def edit_source(monkeypatch, owner, name, *edits):
+    """Edit a framework's function as a release might. Each edit is a pair of old and new text."""
+    function = inspect.unwrap(getattr(owner, name))
+    source, definitions = textwrap.dedent(inspect.getsource(function)), {}
+    for old, new in edits:
+        assert old in source
+        source = source.replace(old, new)
+    exec(source, function.__globals__, definitions)
+    monkeypatch.setattr(owner, name, definitions[name])
+
+
+def record_warnings(function):
+    """Return the result of a second call, and the fallback warnings of both."""
+    with warnings.catch_warnings(record=True) as records:
+        warnings.simplefilter("always")
+        function()
+        result = function()
+    return result, [str(x.message) for x in records if "slower code" in str(x.message)]
 
 
 def make_copies(model):

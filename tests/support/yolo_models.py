@@ -57,6 +57,35 @@ def build_yolo(variant, directory):
     return ultralytics.YOLO(path, task=ARCHITECTURES[variant.split()[0]][0])
 
 
+def build_with_fixed_output(variant, directory, rows=None):
+    """Return a YOLO whose head outputs `rows` for each image, or else seeded random anchors.
+
+    A row is a cxcywh box, two class scores and the head's extra values.
+    """
+
+    def replace_output(module, inputs, output):
+        raw = output if isinstance(output, torch.Tensor) else output[0]
+        raw = raw if isinstance(raw, torch.Tensor) else raw[0]
+        if rows is None:
+            raw.copy_(torch.rand(raw.shape, generator=torch.Generator().manual_seed(0)))
+            raw[:, :4] = raw[:, :4] * 20 + 12
+        else:
+            raw.zero_()
+            raw[:, :, : len(rows)] = torch.tensor(rows).T
+
+    model = build_yolo(variant, directory)
+    model.model.kpt_shape = [2, 3]  # older releases set it only in training
+    model.model.model[-1].register_forward_hook(replace_output)
+    return model
+
+
+def predict_boxes(model, **options):
+    results = model.predict(
+        torch.zeros(2, 3, 64, 64), imgsz=64, device="cpu", verbose=False, **options
+    )
+    return [(x.boxes if x.obb is None else x.obb).data for x in results]
+
+
 def compute_loss_terms(model, box_count=5):
     generator = torch.Generator().manual_seed(0)
     field_count = 5 if isinstance(model, tasks.OBBModel) else 4

@@ -6,7 +6,7 @@ Import the module that you need. Only `torchmetrics` imports its library before 
 from importlib import import_module
 from typing import Any
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 
 # Pickles hold these keys, so they never change. The classes may move or be renamed.
 _HOOK_CLASSES = {
@@ -17,6 +17,7 @@ _HOOK_CLASSES = {
     "ultralytics.assigner_forward": "_ultralytics.assigner.AssignerForward",
     "ultralytics.assigner_overlap": "_ultralytics.assigner.AssignerOverlap",
     "ultralytics.box_loss": "_ultralytics.criterion.BoxLossForward",
+    "ultralytics.criterion_update": "_ultralytics.criterion.CriterionUpdate",
     "ultralytics.init_criterion": "_ultralytics.criterion.CriterionFactory",
     "ultralytics.metric": "_ultralytics.inference.MetricCallback",
     "ultralytics.nms": "_ultralytics.inference.NMSCallback",

@@ -19,7 +19,9 @@ class PairLoss(_pair_loss.PairLoss):
 
 class _LossFunction(_detr.LossFunction):
     def __setstate__(self, state: State) -> None:
-        self.original, self.loss, self.matcher = state["stock"], state["loss"], state["matcher"]
+        super().__setstate__(
+            {"original": state["stock"], "loss": state["loss"], "matcher": state["matcher"]}
+        )
 
 
 class _BoxTerms(criterion.BoxLossForward):
@@ -52,9 +54,9 @@ class _AssignerChange:
 class _InitCriterion(criterion.CriterionFactory):
     def __setstate__(self, state: State) -> None:
         changes = state["changes"]
-        self.model = state["model"]
-        self.loss = changes[_LossChange].loss if _LossChange in changes else None
-        self.assigner = changes[_AssignerChange].overlaps if _AssignerChange in changes else None
+        loss = changes[_LossChange].loss if _LossChange in changes else None
+        overlap = changes[_AssignerChange].overlaps if _AssignerChange in changes else None
+        super().__setstate__({"model": state["model"], "loss": loss, "assigner": overlap})
 
 
 _REMOVED_OBJECTS = {

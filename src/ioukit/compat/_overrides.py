@@ -1,55 +1,152 @@
-"""Run a framework's own code with one global name replaced, for one object only."""
+"""Run a framework's own code with some global names replaced, for one object only."""
 
 import inspect
-from collections.abc import Callable
-from types import FunctionType
+import sys
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from ioukit.compat._hook import make_unsupported_error
 
+type Wrappers = Mapping[str, Callable[[Any], Any]]
+"""For each global name, a function from its value to its replacement."""
+type ClassAdapter = Callable[[type], dict[str, Any]]
+"""Returns further attributes for the copy of a class."""
 
-def _references_name(function: Any, name: str) -> bool:
-    if not isinstance(function, FunctionType):
-        return False
-    return name in inspect.unwrap(function).__code__.co_names
+_FOREIGN_PACKAGES = sys.stdlib_module_names | {"ioukit", "numpy", "scipy", "torch"}
+
+
+def _iterate_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _iterate_names(constant)
+
+
+def _get_globals(function: FunctionType) -> dict[str, Any]:
+    namespace = function.__globals__
+    return {x: namespace[x] for x in _iterate_names(function.__code__) if x in namespace}
+
+
+def _get_cells(function: FunctionType) -> dict[int, Any]:
+    """Return the closure's values by index. A decorator holds the decorated function there."""
+    values = {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        if function.__code__.co_freevars[index] != "__class__":
+            with suppress(ValueError):  # the cell is empty
+                values[index] = cell.cell_contents
+    return values
+
+
+def _get_methods(cls: type) -> dict[str, Any]:
+    return {
+        name: x.__func__ if isinstance(x, staticmethod | classmethod) else x
+        for name, x in vars(cls).items()
+    }
+
+
+def _find_callers(root: Any, names: Container[str], follows_classes: bool) -> set[Any]:
+    """Return the functions and classes, from `root` on, that lead to one of the global `names`."""
+    referrers: dict[Any, list[Any]] = {root: []}
+    pending, direct_callers = [root], []
+    kinds = (FunctionType, type) if follows_classes else FunctionType
+    while pending:
+        node = pending.pop()
+        if isinstance(node, type):
+            bases, values = list(node.__bases__), list(_get_methods(node).values())
+        else:
+            variables = _get_globals(node)
+            bases, values = [], [x for name, x in variables.items() if name not in names]
+            if len(values) < len(variables):
+                direct_callers.append(node)
+            values += _get_cells(node).values()
+        for value in bases + [x for x in values if isinstance(x, kinds)]:
+            if str(value.__module__).partition(".")[0] not in _FOREIGN_PACKAGES:
+                if value not in referrers:
+                    pending.append(value)
+                referrers.setdefault(value, []).append(node)
+    callers = set()
+    while direct_callers:
+        if (node := direct_callers.pop()) not in callers:
+            callers.add(node)
+            direct_callers += referrers[node]
+    return callers
+
+
+def refers_to_global(root: Any, name: str) -> bool:
+    """Return whether a function or class leads to the global `name`, also through classes."""
+    return isinstance(root, FunctionType | type) and bool(_find_callers(root, [name], True))
+
+
+def rebind_globals(root: Any, wrappers: Wrappers, adapt_class: ClassAdapter | None = None) -> Any:
+    """Return a copy of a function or class that sees the globals in `wrappers` replaced.
+
+    Every function on the way to such a name is copied too, and no module is modified. A class is
+    copied as a subclass. Classes that the code refers to are followed only with `adapt_class`.
+    Raises if the code leads to none of the names.
+    """
+    callers = _find_callers(root, wrappers, adapt_class is not None)
+    if not callers:
+        raise make_unsupported_error(f"{root.__qualname__} does not call {' or '.join(wrappers)}")
+    copies: dict[Any, Any] = {}
+
+    def is_caller(value: Any) -> bool:
+        return isinstance(value, FunctionType | type) and value in callers
+
+    def copy_function(function: FunctionType) -> None:
+        namespace, closure = dict(function.__globals__), list(function.__closure__ or ())
+        cells = {i: x for i, x in _get_cells(function).items() if is_caller(x)}
+        closure = [CellType() if i in cells else x for i, x in enumerate(closure)]
+        copies[function] = result = FunctionType(
+            function.__code__, namespace, None, function.__defaults__, tuple(closure)
+        )
+        result.__kwdefaults__ = function.__kwdefaults__
+        for index, value in cells.items():
+            closure[index].cell_contents = get_copy(value)
+        for name, value in _get_globals(function).items():
+            namespace[name] = wrappers[name](value) if name in wrappers else get_copy(value)
+
+    def copy_class(cls: type) -> None:
+        # In this order, `super()` in a method of `cls` reaches the copy of its base class.
+        bases = cls, *(get_copy(x) for x in cls.__bases__ if is_caller(x))
+        result = copies.setdefault(cls, type(cls.__name__, bases, {}))
+        for name, method in _get_methods(cls).items():
+            if is_caller(method):
+                member, copied = vars(cls)[name], get_copy(method)
+                setattr(result, name, copied if member is method else type(member)(copied))
+        for name, value in adapt_class(result).items() if adapt_class else ():
+            setattr(result, name, value)
+
+    def get_copy(value: Any) -> Any:
+        if not is_caller(value):
+            return value
+        if value not in copies:
+            copy_class(value) if isinstance(value, type) else copy_function(value)
+        return copies[value]
+
+    return get_copy(root)
+
+
+def make_view(instance: Any, cls: type) -> Any:
+    """Return an instance of `cls` that shares its attributes with `instance`.
+
+    The copy of a class cannot be pickled, so `instance` keeps its own.
+    """
+    view: Any = object.__new__(cls)
+    object.__setattr__(view, "__dict__", vars(instance))
+    return view
 
 
 def check_attribute_is_used(owner: object, name: str) -> None:
     """Raise unless a method of `owner` refers to `name`, so that replacing it has an effect."""
-    methods = (method for cls in type(owner).__mro__ for method in vars(cls).values())
-    if not any(_references_name(method, name) for method in methods):
+    members = (x for cls in type(owner).__mro__ for x in vars(cls).values())
+    methods = (inspect.unwrap(x) for x in members if isinstance(x, FunctionType))
+    if not any(name in _iterate_names(x.__code__) for x in methods if hasattr(x, "__code__")):
         raise make_unsupported_error(f"{type(owner).__name__} never calls {name}")
 
 
-def find_calling_method(cls: type, name: str) -> FunctionType:
-    """Return the method of `cls`, inherited or not, that refers to the global `name`."""
-    attributes: dict[str, FunctionType] = {}
-    for base in reversed(cls.__mro__):
-        attributes |= vars(base)
-    for method in reversed(attributes.values()):  # those of subclasses first
-        if _references_name(method, name):
-            return method
-    raise make_unsupported_error(f"{cls.__name__} does not call {name}")
-
-
-def rebind_globals(function: Callable[..., Any], **replacements: Any) -> Callable[..., Any]:
-    """Return an undecorated copy of `function` that sees `replacements` as global variables.
-
-    Raises unless it refers to at least one of them. The function's module is not modified.
-    """
-    original = inspect.unwrap(function)
-    if not any(_references_name(original, x) and x in original.__globals__ for x in replacements):
-        names = " or ".join(replacements)
-        raise make_unsupported_error(f"{function.__qualname__} does not call {names}")
-    namespace = original.__globals__ | replacements
-    result = FunctionType(
-        original.__code__, namespace, None, original.__defaults__, original.__closure__
-    )
-    result.__kwdefaults__ = original.__kwdefaults__
-    return result
-
-
-def override_inherited_method(instance: Any, method_name: str, **replacements: Any) -> None:
+def override_inherited_method(instance: Any, method_name: str, wrappers: Wrappers) -> None:
     """Apply `rebind_globals` to a method of one instance, even where `super()` calls it.
 
     `super()` ignores instance attributes, so the instance gets a new class, whose method
@@ -57,15 +154,16 @@ def override_inherited_method(instance: Any, method_name: str, **replacements: A
     that never reaches the override raises.
     """
     cls = type(instance)
+    methods = {base: vars(base).get(method_name) for base in cls.__mro__}
     owners = [
         base
-        for base in cls.__mro__
-        if any(_references_name(vars(base).get(method_name), name) for name in replacements)
+        for base, method in methods.items()
+        if isinstance(method, FunctionType) and _find_callers(method, wrappers, False)
     ]
-    error_reason = f"{cls.__name__}.{method_name} does not call {' or '.join(replacements)}"
+    error_reason = f"{cls.__name__}.{method_name} does not call {' or '.join(wrappers)}"
     if not owners:
         raise make_unsupported_error(error_reason)
-    rebound_method = rebind_globals(vars(owners[0])[method_name], **replacements)
+    rebound_method = rebind_globals(methods[owners[0]], wrappers)
     call_count = 0
 
     def count_call(*args: Any, **kwargs: Any) -> Any:

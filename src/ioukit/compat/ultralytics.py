@@ -54,10 +54,10 @@ def set_loss(model: Any, loss: Loss) -> None:
 
 
 def set_assigner(model: Any, measure: Measure | str) -> None:
-    """Run one model's task-aligned assigner as `ik.assign_task_aligned`, with `measure`.
+    """Replace the overlap in one model's task-aligned assigner, and speed up its other steps.
 
-    With `"ciou"`, or `"probiou"` for oriented boxes, the assignment is Ultralytics' own, ties
-    aside. An assigner with terms of its own, such as mask IoU, gets only the overlap replaced.
+    With `"ciou"`, or `"probiou"` for oriented boxes, the assignment is Ultralytics' own. An
+    assigner with terms or rules of its own, such as mask IoU, gets only the overlap replaced.
 
     Args:
         model: A `YOLO` or a task model, as for `set_loss`. It is modified in place.

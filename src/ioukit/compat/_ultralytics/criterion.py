@@ -4,11 +4,11 @@ A model rebuilds its criterion, so one hook replaces `init_criterion`. `YOLO.tra
 model too, so there a callback modifies the trainer's criteria, which checkpoints omit.
 """
 
-import copy
 import inspect
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
-from types import MethodType
 from typing import Any
 
 import torch
@@ -16,11 +16,13 @@ from torch import Tensor
 
 from ioukit._measure import uses_feature_map_units
 from ioukit.compat._hook import Hook, make_unsupported_error
-from ioukit.compat._overrides import check_attribute_is_used, find_calling_method, rebind_globals
+from ioukit.compat._overrides import check_attribute_is_used, make_view, rebind_globals
 from ioukit.compat._pair_loss import PairLoss
-from ioukit.compat._ultralytics import AXIS_ALIGNED_FORMAT
-from ioukit.compat._ultralytics.assigner import AssignerForward, AssignerOverlap, is_reproducible
+from ioukit.compat._ultralytics import OVERLAP_NAMES
+from ioukit.compat._ultralytics.assigner import AssignerForward, AssignerOverlap
 
+_ARGUMENTS: ContextVar[dict[str, Any]] = ContextVar("arguments")
+"""Those of the running `BboxLoss.forward`."""
 TUNING_ERROR = "YOLO.tune drops callbacks in its trials. Call YOLO.train for each instead"
 
 
@@ -35,47 +37,45 @@ class BoxLossForward(Hook):
     def __post_init__(self) -> None:
         # Raises now, instead of at the first training step.
         module_class = type(self.module)
-        find_calling_method(module_class, self._get_overlap_name())
+        self._bind_class()
         if not {"fg_mask", "stride"} <= set(inspect.signature(module_class.forward).parameters):
             raise make_unsupported_error(
                 f"{module_class.__name__}.forward has no parameters fg_mask and stride"
             )
 
-    def _get_overlap_name(self) -> str:
-        return "bbox_iou" if self.loss.module.fmt == AXIS_ALIGNED_FORMAT else "probiou"
+    def _bind_class(self) -> Any:
+        wrappers = {OVERLAP_NAMES[self.loss.module.fmt]: lambda _: self._compute_overlaps}
+        return rebind_globals(type(self.module), wrappers)
+
+    bound_class = cached_property(_bind_class)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # torch.compile would confuse a rebound function with its original.
         return torch.compiler.disable(self._compute_losses)(*args, **kwargs)
 
     def _compute_losses(self, *args: Any, **kwargs: Any) -> Any:
-        module_class, overlap_name = type(self.module), self._get_overlap_name()
-        measure = self.loss.measure
-        arguments = inspect.signature(module_class.forward).bind(None, *args, **kwargs).arguments
-        was_called = False
-
-        def compute_overlaps(pred: Tensor, target: Tensor, **_: Any) -> Tensor:
-            nonlocal was_called
-            was_called = True
-            if measure is None or not uses_feature_map_units(measure):
-                scale = arguments["stride"][arguments["fg_mask"].nonzero()[:, 1]].float()
-                if pred.shape[-1] == 5:  # the angle is not scaled
-                    scale = torch.nn.functional.pad(scale.expand(-1, 4), (0, 1), value=1)
-                pred, target = pred * scale, target * scale
-            # The weights are (N, 1), and would broadcast a result of (N,) to (N, N).
-            return 1 - self.loss(pred, target)[:, None]
-
-        # The overlap is computed in `forward` or in a method that it calls, depending on the
-        # release. The override goes on a shallow copy, since it cannot be pickled.
-        method = find_calling_method(module_class, overlap_name)
-        rebound_method = rebind_globals(method, **{overlap_name: compute_overlaps})
-        module = copy.copy(self.module)
-        vars(module).pop("forward", None)
-        vars(module)[method.__name__] = MethodType(rebound_method, self.module)
-        losses = module.forward(*args, **kwargs)
-        if not was_called:
-            raise make_unsupported_error(f"{module_class.__name__} did not call {overlap_name}")
+        signature = inspect.signature(type(self.module).forward)
+        arguments = signature.bind(None, *args, **kwargs).arguments
+        token, cls = _ARGUMENTS.set(arguments), self.bound_class
+        try:
+            losses = cls.forward(make_view(self.module, cls), *args, **kwargs)
+        finally:
+            _ARGUMENTS.reset(token)
+        if "was_called" not in arguments:
+            name = OVERLAP_NAMES[self.loss.module.fmt]
+            raise make_unsupported_error(f"{cls.__name__} did not call {name}")
         return losses
+
+    def _compute_overlaps(self, pred: Tensor, target: Tensor, *_: Any, **__: Any) -> Tensor:
+        arguments, measure = _ARGUMENTS.get(), self.loss.measure
+        arguments["was_called"] = True
+        if measure is None or not uses_feature_map_units(measure):
+            scale = arguments["stride"][arguments["fg_mask"].nonzero()[:, 1]].float()
+            if pred.shape[-1] == 5:  # the angle is not scaled
+                scale = torch.nn.functional.pad(scale.expand(-1, 4), (0, 1), value=1)
+            pred, target = pred * scale, target * scale
+        # The weights are (N, 1), and would broadcast a result of (N,) to (N, N).
+        return 1 - self.loss(pred, target)[:, None]
 
 
 def get_head_criteria(criterion: Any) -> list[Any]:
@@ -112,10 +112,9 @@ def _adapt_assigner(head: Any, overlap: AssignerOverlap) -> None:
         raise make_unsupported_error(
             "this pose model assigns by keypoints (OKS), not by box overlap"
         )
-    check_attribute_is_used(head.assigner, "iou_calculation")
-    head.assigner.iou_calculation = overlap
-    if is_reproducible(head.assigner, overlap.fmt):
-        head.assigner.forward = AssignerForward(head.assigner)
+    if isinstance(vars(head.assigner).get("iou_calculation"), AssignerOverlap):  # state version 1
+        del head.assigner.iou_calculation
+    head.assigner.forward = AssignerForward(head.assigner, overlap)
 
 
 @dataclass(eq=False, repr=False)
@@ -131,6 +130,38 @@ class CriterionFactory(Hook):
         criterion = type(self.model).init_criterion(self.model)
         adapt_criterion(criterion, self.loss, self.assigner)
         return criterion
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The model is not loaded yet, so its criterion is updated at its first use.
+        vars(self.model)["loss"] = CriterionUpdate(self.model)
+
+
+@dataclass(eq=False, repr=False)
+class CriterionUpdate(Hook):
+    """Replaces `model.loss` for one call, to update a criterion that another Ultralytics built."""
+
+    stored_name = "ultralytics.criterion_update"
+    model: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model, factory = self.model, self.model.init_criterion
+        vars(model).pop("loss", None)
+        if getattr(model, "criterion", None) is not None and isinstance(factory, CriterionFactory):
+            model.criterion = _merge_attributes(model.criterion, factory())
+            adapt_criterion(model.criterion, factory.loss, factory.assigner)
+        return model.loss(*args, **kwargs)
+
+
+def _merge_attributes(stored: Any, current: Any) -> Any:
+    """Add the attributes that `stored` lacks. It keeps its own, such as a loss schedule."""
+    if stored is current or not type(stored).__module__.startswith("ultralytics."):
+        return stored
+    if type(stored) is not type(current):
+        return current
+    for name, value in vars(current).items():
+        vars(stored)[name] = _merge_attributes(vars(stored).get(name, value), value)
+    return stored
 
 
 @dataclass(eq=False)
