@@ -9,6 +9,7 @@ import ultralytics
 from ultralytics.nn import tasks
 
 import ioukit as ik
+from ioukit._utils import switch
 from ioukit.compat.ultralytics import set_assigner, set_loss, set_metric, set_nms
 from tests.support.adapters import (
     assert_pickle_is_public,
@@ -112,12 +113,11 @@ def test_the_assigner_takes_effect_and_gets_no_negative_values():
 
 
 @pytest.mark.parametrize("variant", ["axis-aligned end-to-end", "oriented end-to-end"])
-def test_sparse_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant, monkeypatch):
+def test_sparse_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant):
     oriented, generator = variant.startswith("oriented"), torch.Generator().manual_seed(0)
     model = copy_and_adapt(
         build_task_model(variant), set_assigner, "probiou" if oriented else "ciou"
     )
-    monkeypatch.setattr("ioukit.compat._ultralytics.assigner._CPU_BLOCK_PAIRS", 400)
     points = torch.cartesian_prod(*[torch.arange(4.0, 64, 8)] * 2)
     target = torch.rand(2, 12, 5, generator=generator) * torch.tensor([64, 64, 30, 30, 1.5])
     target[0, 0] = torch.tensor([28, 28, 16, 16, 0])  # anchors lie on its boundary
@@ -137,7 +137,8 @@ def test_sparse_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant,
         expected = type(assigner).forward(assigner, *inputs)
         assigner(*inputs)  # checks the rule
         assigner.get_pos_mask = None  # Ultralytics' dense code must not run
-        torch.testing.assert_close(assigner(*inputs), expected, rtol=1e-3, atol=1e-6)
+        with switch.force_path(small_blocks=True):
+            torch.testing.assert_close(assigner(*inputs), expected, rtol=1e-3, atol=1e-6)
 
 
 def test_keypoint_assigner_is_refused():

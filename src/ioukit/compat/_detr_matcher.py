@@ -141,6 +141,8 @@ def _match_layers(
 ) -> list[Indices]:
     """The lengths of the indices follow from shapes alone, so a device does not synchronize."""
     cost, group_count = rule
+    if cost.class_cost == "softmax" and layers[0]["logits"].shape[-1] == 1:
+        cost = cost._replace(class_weight=0)  # it is constant
     tensors = ([x[key].detach() for x in layers] for key in ("pred_boxes", "logits"))
     pred, logits = (
         torch.unflatten(torch.stack(x) if len(x) > 1 else x[0][None], 2, (group_count, -1))

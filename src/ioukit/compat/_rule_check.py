@@ -17,7 +17,7 @@ class RuleCheck:
     def __init__(self, description: str) -> None:
         self._description = description
         self._verdicts: dict[Hashable, Any] = {}
-        self._has_warned = False
+        self._has_failed = False
 
     def select_copy(
         self,
@@ -36,6 +36,8 @@ class RuleCheck:
             copies: The candidates.
             device: Where `run_scene` computes, by default the CPU. Its random state is restored.
         """
+        if self._has_failed:  # a change may be hidden under other settings
+            return None
         if settings not in self._verdicts:
             try:
                 verdict = _find_copy(run_scene, original, copies, device or torch.device("cpu"))
@@ -45,8 +47,8 @@ class RuleCheck:
             except Exception as error:  # a release may change anything
                 verdict, problem = None, f"cannot be compared with ioukit's ({error!r})"
             self._verdicts[settings] = verdict
-            if problem and not self._has_warned:
-                self._has_warned = True
+            if problem:
+                self._has_failed = True
                 warnings.warn(
                     f"{self._description} {problem}, so the framework's slower code runs instead. "
                     "The selected measure and loss still apply",

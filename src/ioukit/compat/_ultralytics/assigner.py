@@ -13,6 +13,7 @@ from torch import Tensor
 from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure
 from ioukit._operators.convert import convert
+from ioukit._utils.switch import choose_size
 from ioukit.compat._hook import Hook
 from ioukit.compat._overrides import make_view, rebind_globals
 from ioukit.compat._rule_check import (
@@ -132,7 +133,8 @@ def _assign_candidates(
     (image_count, anchor_count), target_count = pred.shape[:2], target.shape[1]
     labels, boxes = labels.flatten().long().clamp(min=0), target.flatten(0, 1)
     rows = mask.flatten().nonzero()[:, 0]
-    block_size = _CPU_BLOCK_PAIRS // anchor_count + 1 if pred.is_cpu else len(rows) + 1
+    block_size = choose_size(_CPU_BLOCK_PAIRS // anchor_count + 1, small=7)
+    block_size = block_size if pred.is_cpu else len(rows) + 1
     points, blocks = points.T.contiguous().T, []  # each coordinate is read separately
     for block in rows.split(block_size):
         is_candidate = assigner.select_candidates_in_gts(
