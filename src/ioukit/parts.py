@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated
 
-from ioukit import _geometry
-from ioukit._geometry import NoMeaningError, Shape
+from ioukit._geometry import shape
 from ioukit._geometry.angle import RADIANS, Angle
 from ioukit._geometry.box import Box
 from ioukit._geometry.interval import Interval
 from ioukit._geometry.memoization import memoize_per_pair
+from ioukit._geometry.shape import NoMeaningError, Shape
 from ioukit._graph.math import (
     acos,
     asin,
@@ -92,13 +92,13 @@ __all__ = [
 type Size = Annotated[tuple[Scalar, Scalar], "(w, h)"]
 """The annotation for a parameter that is a width and a height."""
 
-centre_distance_squared = memoize_per_pair(_geometry.centre_distance_squared)
-centre_offset = memoize_per_pair(_geometry.centre_offset)
-edge_offsets = memoize_per_pair(_geometry.edge_offsets)
-enclosure = memoize_per_pair(_geometry.enclosure)
-enclosure_sides = memoize_per_pair(_geometry.enclosure_sides)
-intersection = memoize_per_pair(_geometry.intersection)
-union = memoize_per_pair(_geometry.union)
+centre_distance_squared = memoize_per_pair(shape.centre_distance_squared)
+centre_offset = memoize_per_pair(shape.centre_offset)
+edge_offsets = memoize_per_pair(shape.edge_offsets)
+enclosure = memoize_per_pair(shape.enclosure)
+enclosure_sides = memoize_per_pair(shape.enclosure_sides)
+intersection = memoize_per_pair(shape.intersection)
+union = memoize_per_pair(shape.union)
 
 
 def make_box(centre: Iterable[Value], sides: Iterable[Value]) -> Shape:

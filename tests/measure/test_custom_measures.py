@@ -218,7 +218,7 @@ ERRORS = [
 @pytest.mark.parametrize(
     ("call", "error_type", "message"), ERRORS, ids=[case[2] for case in ERRORS]
 )
-def test_error(call, error_type, message):
+def test_invalid_definition_or_parameter_is_refused(call, error_type, message):
     with pytest.raises(error_type, match=re.escape(message)):
         call()
 
@@ -339,7 +339,7 @@ def test_modifiers_wrap_any_measure():
         ("interval", [0, 2], [2, 6], 1.5 / 7.5),
     ],
 )
-def test_inner_on_other_shapes(fmt, a, b, expected):
+def test_inner_scales_rotated_boxes_and_intervals(fmt, a, b, expected):
     assert_allclose(ik.inner(ik.iou, ratio=1.5)(a, b, fmt=fmt), expected)
 
 

@@ -162,7 +162,7 @@ def test_every_length_near_the_vector_width(dtype):
     ],
     ids=str,
 )
-def test_broadcasting(first, second, parallel, force_path):
+def test_leading_axes_broadcast(first, second, parallel, force_path):
     force_path(small_tasks=parallel)
     a, b = (
         torch.tensor(make_random_boxes(np.prod(shape, dtype=int), seed).reshape(*shape, 4))

@@ -62,7 +62,7 @@ def test_disjoint_boxes_keep_their_gradient(backend, mode):
         ({"normalizer": 0}, 0),
     ],
 )
-def test_reductions(backend, options, expected):
+def test_reduction_weight_and_normalizer_combine(backend, options, expected):
     actual = backend.run(ik.giou.loss, PRED, TARGET, **options)
     assert actual.shape == np.shape(expected)
     assert_allclose(actual, expected, rtol=1e-12, atol=1e-15)

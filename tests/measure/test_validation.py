@@ -149,6 +149,6 @@ CASES = [
 
 
 @pytest.mark.parametrize(("call", "error_type", "message"), CASES, ids=[case[2] for case in CASES])
-def test_error(call, error_type, message):
+def test_invalid_argument_is_named_in_the_error(call, error_type, message):
     with pytest.raises(error_type, match=re.escape(message)):
         call()

@@ -23,34 +23,38 @@ from tests.support.sweeps import (
     sweep_torch_kernels,
 )
 
-each_measure = pytest.mark.parametrize("measure", reference.MEASURES, ids=repr)
 sweep_measures = pytest.mark.parametrize(
-    "measure", mark_slow_except(reference.MEASURES, ik.giou, ik.mgiou, ik.probiou), ids=repr
+    "measure", mark_slow_except(reference.MEASURES, ik.giou), ids=repr
 )
-each_surrogate = pytest.mark.parametrize(
-    "measure",
-    [
-        ik.gwd,
-        ik.kld,
-        ik.probiou,
-        *mark_slow(
-            [
-                ik.nwd,
-                ik.probiou.using(floor=0.01),
-                ik.gwd.using(use_sqrt=True),
-                ik.kld.using(reverse=True, factor=1),
-                ik.kld.using(use_sqrt=True),
-            ]
-        ),
-    ],
-    ids=repr,
-)
-# Values and gradients are checked on every backend. Triton's interpreter is too slow for the rest.
-main_backends = pytest.mark.parametrize(
-    "torch_backend",
-    ["operations", *mark_slow(["fused"]), pytest.param("cuda", marks=pytest.mark.cuda)],
-    indirect=True,
-)
+SURROGATES = [
+    *(ik.gwd, ik.kld, ik.probiou, ik.nwd),
+    *(ik.probiou.using(floor=0.01), ik.gwd.using(use_sqrt=True)),
+    *(ik.kld.using(reverse=True, factor=1), ik.kld.using(use_sqrt=True)),
+]
+
+
+def sweep(measures, quick_count, *other_backends):
+    """By default, the CPU kernels of the first measures, and one measure as torch operations."""
+    cases = [
+        pytest.param(
+            name,
+            measure,
+            id=f"{name}-{measure!r}",
+            marks=[pytest.mark.cuda] * (name == "cuda") + [pytest.mark.slow] * (index >= count),
+        )
+        for name, count in [
+            *[("fused", quick_count), ("operations", 1), ("cuda", len(measures))],
+            *[(name, 0) for name in other_backends],
+        ]
+        for index, measure in enumerate(measures)
+    ]
+    return pytest.mark.parametrize(("torch_backend", "measure"), cases, indirect=["torch_backend"])
+
+
+# Values and gradients are checked on every back end. Triton's interpreter is too slow for the rest.
+OTHER_BACKENDS = "interpreted", "chunked"
+each_measure = sweep(reference.MEASURES, len(reference.MEASURES))
+each_surrogate = sweep(SURROGATES, 2)
 
 
 def round_to_float32(boxes):
@@ -66,12 +70,17 @@ DEGENERATE = np.array(list(itertools.product([-1, 0, 1e-21, 2], repeat=4)))
 
 
 def run_loss_and_gradients(backend, measure, a, b, weight=1.0, **options):
-    """Each pair's loss and, as (2, N, width), its gradients."""
-    options |= {"weight": np.broadcast_to(weight, len(a)), "reduction": "none"}
-    arguments = measure.loss, a, b, "float32"
-    return backend.run(*arguments, **options), np.array(
-        backend.compute_gradients(*arguments, **options)
-    )
+    """Each pair's loss and, as (2, N, width), its gradients, from the one kernel of a summed loss.
+
+    A pair's loss is the sum's derivative in its weight.
+    """
+    arrays = a, b, np.broadcast_to(weight, len(a))
+    a, b, weight = (backend.make_array(x, "float32").requires_grad_() for x in arrays)
+    total = measure.loss(a, b, weight=weight, reduction="sum", **options)
+    total.backward()
+    losses, *gradients = (backend.to_numpy(x.grad.double()) for x in (weight, a, b))
+    assert_allclose(total.item(), losses.sum(), rtol=1e-5)
+    return losses, np.array(gradients)
 
 
 def make_all_pairs(boxes):
@@ -94,8 +103,7 @@ def test_the_boxes_include_disjoint_nested_and_crossing_pairs():
     assert ((fractions > 0) & (fractions < 1)).any()
 
 
-@each_measure
-@sweep_torch_kernels
+@sweep(reference.MEASURES, len(reference.MEASURES), *OTHER_BACKENDS)
 def test_values_and_finite_differences(torch_backend, measure):
     losses, gradients = run_loss_and_gradients(torch_backend, measure, A, B)
     assert_allclose(losses, get_expected(measure)[0], atol=1e-6)
@@ -114,7 +122,6 @@ def test_numpy_matrix_in_float64(measure):
 
 
 @each_measure
-@main_backends
 def test_equal_boxes_have_zero_loss(torch_backend, measure):
     boxes = A * np.geomspace(1e-11, 1e11, len(A))[:, None]
     losses, gradients = run_loss_and_gradients(torch_backend, measure, boxes, boxes)
@@ -123,7 +130,6 @@ def test_equal_boxes_have_zero_loss(torch_backend, measure):
 
 
 @each_measure
-@main_backends
 def test_degenerate_boxes_stay_finite(torch_backend, measure):
     """Points, lines, and inverted, concentric, touching and underflowing boxes."""
     a, b = (x[::7] for x in make_all_pairs(DEGENERATE))
@@ -135,7 +141,6 @@ def test_degenerate_boxes_stay_finite(torch_backend, measure):
 
 
 @each_measure
-@main_backends
 def test_extreme_sizes_and_distances_stay_finite_and_in_range(torch_backend, measure):
     sides = list(itertools.product([1e-12, 1, 1e12], repeat=2))
     boxes = np.array([[x, -x, w, h] for x in (0, 3, 1e15, 1e30) for w, h in sides])
@@ -147,16 +152,15 @@ def test_extreme_sizes_and_distances_stay_finite_and_in_range(torch_backend, mea
     assert get_formula(measure).low is None or losses.max() <= 1 - get_formula(measure).low + 1e-6
 
 
-@sweep_measures
-def test_precision_holds_at_any_scale(measure):
+@each_measure
+def test_precision_holds_at_any_scale(torch_backend, measure):
     for scale in 2.0**-36, 2.0**36:
         a, b = np.float32(A * scale), np.float32(B * scale)
-        actual = measure.loss(a, b, weight=1, reduction="none")
+        actual, _ = run_loss_and_gradients(torch_backend, measure, a, b)
         assert_allclose(actual, 1 - reference.compute_values(measure, a, b), atol=1e-6, rtol=1e-6)
 
 
 @each_measure
-@main_backends
 def test_inverted_predictions_collapse_and_are_penalised(torch_backend, measure):
     # The first two have one aspect ratio, of which CIoU reads the absolute sides.
     pred, target = [[5, 1, 1, 1], [3, 1, 3, 1]], [[0, 0, 8, 0]] * 2
@@ -167,7 +171,6 @@ def test_inverted_predictions_collapse_and_are_penalised(torch_backend, measure)
 
 
 @each_measure
-@main_backends
 def test_nan_propagates_to_its_own_pair_unless_its_weight_is_0(torch_backend, measure):
     a, b, weight = A.copy(), B.copy(), np.ones(len(A))
     a[0, 1], b[1, 2], a[2], b[3, 2:], weight[2:4] = np.nan, np.inf, np.nan, 3e38, 0
@@ -182,13 +185,12 @@ def test_nan_propagates_to_its_own_pair_unless_its_weight_is_0(torch_backend, me
 
 @sweep_measures
 @sweep_backends
-def test_empty_arrays(backend, measure):
+def test_empty_arrays_give_empty_results(backend, measure):
     assert backend.run(measure.pairwise, np.zeros((0, 4)), B).shape == (0, len(B))
     assert backend.run(measure.loss, np.zeros((0, 4)), np.zeros((0, 4))) == 0
 
 
-@each_surrogate
-@sweep_torch_kernels
+@sweep(SURROGATES, 2, *OTHER_BACKENDS)
 def test_rotated_values_and_finite_differences(torch_backend, measure):
     losses, gradients = run_loss_and_gradients(
         torch_backend, measure, ROTATED_A, ROTATED_B, fmt=RAD
@@ -200,7 +202,6 @@ def test_rotated_values_and_finite_differences(torch_backend, measure):
 
 
 @each_surrogate
-@main_backends
 def test_rotated_edge_cases(torch_backend, measure):
     equal = run_loss_and_gradients(torch_backend, measure, ROTATED_A, ROTATED_A, fmt=RAD)
     assert not equal[0].any()
@@ -215,32 +216,36 @@ def test_rotated_edge_cases(torch_backend, measure):
 
 
 @each_surrogate
-def test_near_identical_thin_boxes_do_not_cancel(measure):
+def test_near_identical_thin_boxes_do_not_cancel(torch_backend, measure):
     a = round_to_float32(ROTATED_A * [100, 100, 30, 0.3, 1])
     b = round_to_float32(
         a + np.random.default_rng(3).normal(size=a.shape) * [1e-2, 1e-2, 1e-1, 1e-3, 1e-4]
     )
-    actual = measure.loss(np.float32(a), np.float32(b), fmt=RAD, weight=1, reduction="none")
+    actual, _ = run_loss_and_gradients(torch_backend, measure, a, b, fmt=RAD)
     assert_allclose(
         actual, 1 - reference.compute_values(measure, a, b, reference.RotatedPair), atol=2e-6
     )
 
 
 @each_surrogate
-def test_two_representations_of_one_rectangle_agree(measure):
+def test_two_representations_of_one_rectangle_agree(torch_backend, measure):
     a = np.float32(ROTATED_A)
     b = np.float32(ROTATED_A[:, [0, 1, 3, 2, 4]] + [0, 0, 0, 0, np.pi / 2])
-    assert measure.loss(a, b, fmt=RAD, weight=1, reduction="none").max() < 1e-5
+    assert run_loss_and_gradients(torch_backend, measure, a, b, fmt=RAD)[0].max() < 1e-5
 
 
-@pytest.mark.parametrize("measure", [ik.kld, ik.probiou, ik.gcd], ids=repr)
+@pytest.mark.parametrize(
+    "measure", mark_slow_except([ik.kld, ik.probiou, ik.gcd], ik.kld), ids=repr
+)
 def test_an_empty_box_scores_zero(measure):
     empty = [[1, 1, 1, 1], [1, 0, 1, 2], [2, 0, 0, 2]]
     assert not measure.pairwise([*empty, [0, 0, 2, 2]], empty).any()
     assert not measure.pairwise(empty, [[0, 0, 2, 2]]).any()
 
 
-@pytest.mark.parametrize("measure", [ik.siou, ik.piou, ik.inner(ik.iou, ratio=0.7)], ids=repr)
+@pytest.mark.parametrize(
+    "measure", [ik.piou, *mark_slow([ik.siou, ik.inner(ik.iou, ratio=0.7)])], ids=repr
+)
 def test_small_boxes_far_from_the_origin(measure):
     a, b = (
         np.round(make_random_boxes(24, i, "cxcywh")) + np.array([0, 0, 0.3, 0.3]) for i in range(2)
@@ -309,6 +314,7 @@ def test_mgiou_of_rotated_boxes(torch_backend, fmt):
     assert_allclose(2 * (a_gradient * da + b_gradient * db).sum(axis=1), difference, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_safit_of_rotated_boxes_interpolates_iou_and_nwd():
     arguments = {"a": ROTATED_A, "b": ROTATED_B, "fmt": RAD}
     weight = 1 / (1 + np.exp(1 - np.sqrt(ROTATED_B[:, 2] * ROTATED_B[:, 3]) / 4))
@@ -317,7 +323,7 @@ def test_safit_of_rotated_boxes_interpolates_iou_and_nwd():
 
 
 @pytest.mark.slow
-def test_other_dimensions():
+def test_values_on_intervals_polygons_and_3d_boxes():
     a, b = [0, 0, 0, 2, 2, 2], [1, 0, 0, 5, 2, 2]
     assert_allclose(ik.piou(a, b, fmt="xyzxyz"), 0.2 - 1 + np.exp(-((1 / 6) ** 2)))
     assert_allclose(ik.gwd(a, b, fmt="xyzxyz"), 1 / (1 + np.log1p(4 + 1)))

@@ -35,7 +35,7 @@ def test_bounds_and_order(a, b, fmt):
 
 
 @given(any_boxes, any_boxes, formats)
-def test_symmetry(a, b, fmt):
+def test_measures_are_symmetric(a, b, fmt):
     for measure in SYMMETRIC:
         assert measure(a, b, fmt=fmt) == measure(b, a, fmt=fmt)
 

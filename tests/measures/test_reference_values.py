@@ -47,13 +47,13 @@ VALUES = [
 
 @pytest.mark.parametrize(("measure", "expected"), LOSSES, ids=[repr(m) for m, _ in LOSSES])
 @main_backends
-def test_losses(backend, measure, expected):
+def test_losses_equal_the_reference_values(backend, measure, expected):
     assert_allclose(backend.run(measure.loss, A, B, reduction="none"), expected, **NINE_DIGITS)
 
 
 @pytest.mark.parametrize(("measure", "expected"), VALUES, ids=[repr(m) for m, _ in VALUES])
 @main_backends
-def test_values(backend, measure, expected):
+def test_measures_equal_the_reference_values(backend, measure, expected):
     assert_allclose(backend.run(measure, A, B), expected, **NINE_DIGITS)
 
 

@@ -120,7 +120,7 @@ def test_half_precision_keeps_the_mean_exact(dtype):
     assert_allclose(criterion.running_mean.item() - before, 1e-4 * (BATCH_MEAN - before), rtol=1e-3)
 
 
-def test_other_shapes():
+def test_loss_accepts_shapes_other_than_boxes():
     polygons = [ik.convert(x, "xyxy", "polygon") for x in (PRED, TARGET)]
     criterion = ik.nn.WiseIoULoss(fmt="polygon", momentum=1)
     assert criterion(*polygons) > 0
