@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+import cv2
 import lsnms
 import numpy as np
 import powerboxes
@@ -47,6 +48,13 @@ def _make_workload(
     return make_index_workload(partial(ik.nms, boxes, scores, THRESHOLD, groups=groups), peer_calls)
 
 
+def _make_list_workload(count: int) -> Workload:
+    boxes, scores, _ = inputs.make_detections(count, 640, (10, 300))
+    boxes, scores = ik.convert(boxes, "xyxy", "xywh").tolist(), scores.tolist()
+    peer_calls = {"OpenCV": partial(cv2.dnn.NMSBoxes, boxes, scores, 0, THRESHOLD)}
+    return make_index_workload(partial(ik.nms, boxes, scores, THRESHOLD, fmt="xywh"), peer_calls)
+
+
 def make_mosaic_workload(count: int) -> Workload:
     """Small boxes at a constant density, as from the tiles of a large image."""
     return _make_workload(count, extent=60 * count**0.5, max_side=200)
@@ -57,6 +65,7 @@ def generate_cases() -> Iterator[Case]:
         yield Case("nms", count, _make_workload, count)
     for count in 350, 3000, 30_000:
         yield Case("nms, 80 classes", count, _make_workload, count, per_class=True)
+    yield Case("nms, Python lists", 130, _make_list_workload, 130)
     yield Case("nms, mosaic", 100_000, make_mosaic_workload, 100_000)
 
 

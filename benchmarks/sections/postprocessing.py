@@ -1,12 +1,16 @@
 """Batched NMS from a detector's raw output, greedy merging, and weighted boxes fusion."""
 
-from collections.abc import Iterator
+import io
+import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import ensemble_boxes
 import numpy as np
+import onnxruntime
 import torch
 from sahi.postprocess import backends, combine
+from torchvision import ops
 from ultralytics.utils.nms import non_max_suppression
 
 import ioukit as ik
@@ -38,8 +42,29 @@ def _make_raw_output(candidate_count: int, rotated: bool) -> torch.Tensor:
     return torch.from_numpy(output)
 
 
-def _make_batch_workload(candidate_count: int, rotated: bool = False) -> Workload:
-    output = _make_raw_output(candidate_count, rotated)
+def _make_clustered_output(candidate_count: int, object_count: int) -> torch.Tensor:
+    """As from a trained detector, whose candidates crowd around each object and share its class."""
+    rng, output = np.random.default_rng(1), _make_raw_output(20, False).numpy()
+    for channels in output:
+        objects = np.c_[
+            rng.uniform(0, 640, (object_count, 2)), rng.uniform(30, 250, (object_count, 2))
+        ]
+        sources = rng.integers(object_count, size=candidate_count)
+        noise = rng.normal(0, 0.04, (candidate_count, 4)) * np.tile(objects[sources, 2:], 2)
+        anchors = rng.choice(_ANCHOR_COUNT, candidate_count, replace=False)
+        channels[:4, anchors] = (objects[sources] + noise).T
+        classes = rng.integers(_CLASS_COUNT, size=object_count)[sources]
+        channels[4 + classes, anchors] = rng.uniform(0.3, 1, candidate_count)
+    return torch.from_numpy(output)
+
+
+def _make_batch_workload(
+    candidate_count: int, rotated: bool = False, object_count: int | None = None
+) -> Workload:
+    if object_count:
+        output = _make_clustered_output(candidate_count, object_count)
+    else:
+        output = _make_raw_output(candidate_count, rotated)
     fmt = "cxcywh_rad_cw" if rotated else "cxcywh"
 
     def run_ioukit() -> torch.Tensor:
@@ -67,6 +92,40 @@ def _make_batch_workload(candidate_count: int, rotated: bool = False) -> Workloa
         return Workload(run_ioukit, {"Ultralytics, ProbIoU": Peer(run_ultralytics, None)})
     # Its class offsets round the coordinates.
     return Workload(run_ioukit, {"Ultralytics": Peer(run_ultralytics)}, compute_mismatch, 5e-3)
+
+
+def _export_call(function: Callable[..., torch.Tensor], inputs: dict[str, torch.Tensor]) -> Call:
+    module, stream = torch.nn.Module(), io.BytesIO()
+    module.forward = function
+    with warnings.catch_warnings(action="ignore"):  # the exporter that torchvision's NMS supports
+        torch.onnx.export(module, (*inputs.values(),), stream, dynamo=False, input_names=[*inputs])
+    options = onnxruntime.SessionOptions()
+    # An idle session's threads would spin, and slow the other's.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(stream.getvalue(), options)
+    arrays = {name: x.contiguous().numpy() for name, x in inputs.items()}
+    return lambda: session.run(None, arrays)[0]
+
+
+def _make_onnx_workload(candidate_count: int) -> Workload:
+    output = _make_raw_output(candidate_count, False)[:1].mT
+    tensors = {"boxes": ik.convert(output[..., :4], "cxcywh", "xyxy"), "scores": output[..., 4:]}
+
+    def run_ioukit(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        return ik.padded_nms(boxes, scores, _NMS_THRESHOLD, min_score=_MIN_SCORE).indices[0]
+
+    def run_torchvision(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        values, labels = scores[0].max(1)
+        rows = (values >= _MIN_SCORE).nonzero()[:, 0]
+        kept = ops.batched_nms(boxes[0, rows], values[rows], labels[rows], _NMS_THRESHOLD)
+        return rows[kept[:300]]
+
+    return Workload(
+        _export_call(run_ioukit, tensors),
+        {"torchvision": Peer(_export_call(run_torchvision, tensors))},
+        lambda expected, actual: compute_index_mismatch(expected[expected >= 0], actual),
+        5e-3,
+    )
 
 
 def _make_ensemble(box_count: int, class_count: int) -> list[list[np.ndarray]]:
@@ -131,6 +190,9 @@ def generate_cases() -> Iterator[Case]:
     size = _IMAGE_COUNT, _ANCHOR_COUNT, _CLASS_COUNT
     yield Case("padded_nms, 170 candidates", size, _make_batch_workload, 170)
     yield Case("padded_nms, 2,600 candidates", size, _make_batch_workload, 2600)
+    yield Case("padded_nms, 2,600 on 25 objects", size, _make_batch_workload, 2600, False, 25)
+    for count in 170, 2600:
+        yield Case(f"ONNX padded_nms, {count:,} candidates", size[1:], _make_onnx_workload, count)
     yield Case("rotated padded_nms, 2,600 candidates", size, _make_batch_workload, 2600, True)
     yield Case("fuse_boxes, 10 classes", (_MODEL_COUNT, 150), _make_fusion_workload, 150, 10)
     yield Case("fuse_boxes, 1 class", (_MODEL_COUNT, 150), _make_fusion_workload, 150, 1)
