@@ -14,6 +14,8 @@ SCRATCH_ITEM_BYTES = 64
 """The bytes for one item of a list. A program with lists has a last, scratch operand: the first
 of its contiguous tables.
 """
+MAX_NARROW_COLUMNS = 12
+"""The most columns for which one matrix in each lane is faster than one column in each lane."""
 MAX_NMS_COUNT = 1024
 """The capacity of the NMS loop's buffers, in shapes."""
 
@@ -26,6 +28,7 @@ def get_operand_slot(index: int) -> int:
 class Loop(StrEnum):
     ELEMENTWISE = auto()
     MATRIX = auto()
+    NARROW_MATRIX = auto()
     INDEXED = auto()
     NMS = auto()
 
@@ -40,7 +43,6 @@ class KernelSpec(NamedTuple):
     """For each output, whether it is a float64 array that the kernel adds to."""
     result_itemsize: int | None = None
     """Of a matrix, if that is below `itemsize`."""
-    max_lanes: int = 16
 
 
 class TaskSlot(IntEnum):

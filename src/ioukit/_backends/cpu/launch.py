@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ioukit._backends.cpu import abi, thread_pool
-from ioukit._backends.cpu.abi import COLUMNS, KernelSpec, Loop, TaskSlot
+from ioukit._backends.cpu.abi import BATCH, COLUMNS, KernelSpec, Loop, TaskSlot
 from ioukit._backends.cpu.layout import get_loop_lengths, make_kernel_views, slice_axis
 from ioukit._backends.cpu.runtime import Kernel, get_kernel, get_runtime
 from ioukit._graph.operations import INNER_REDUCTIONS, Op
@@ -24,6 +24,7 @@ _TASK_WORK = 8_000_000
 _MAX_CALL_WORK = 20_000_000_000
 """Larger jobs return to Python between parts, so that Ctrl-C interrupts them."""
 _MAX_TASKS = 64
+_MAX_LANES = 16
 MIN_NARROW_ROWS = 4096
 _MAX_PRIVATE_SUMS = 2**24
 _MAX_SCRATCH_BYTES = 2**22
@@ -31,10 +32,11 @@ _MATRIX_OVERHEAD = 64
 """Each matrix of a batch costs about this many elements more than its rows."""
 _MATRIX_DISCOUNT = 4
 """A matrix computes most steps for each element, not for each pair."""
+_MATRIX_LOOPS = Loop.MATRIX, Loop.NARROW_MATRIX
 
 
 def _get_element_work(program: Program, spec: KernelSpec) -> float:
-    return len(program.steps) / (_MATRIX_DISCOUNT if spec.loop == Loop.MATRIX else 1)
+    return len(program.steps) / (_MATRIX_DISCOUNT if spec.loop in _MATRIX_LOOPS else 1)
 
 
 def get_max_serial_elements(program: Program, spec: KernelSpec) -> int:
@@ -104,18 +106,38 @@ def compute_matrix(
         out = np.empty((*a.shape[:-1], column_count), result_dtype or a.dtype)
     if not out.size:
         return out
+    row_count = out.size // column_count
+    result_itemsize = out.itemsize if out.itemsize != a.itemsize else None
+    if _is_narrow(a, b, row_count):
+        spec = KernelSpec(Loop.NARROW_MATRIX, a.itemsize, (False,), result_itemsize)
+        for views in _make_narrow_views(a, b, out):
+            _run_kernel(program, spec, views, parameters, 2 * views[2].size, 1, runner)
+        return out
     if a.ndim == 2:
         views = a[None, :, None], b[None, None], out[None, ..., None]
     else:
         views = a[:, :, None], b[:, None], out[..., None]
-    row_count = out.size // column_count
-    # With many short rows, narrower vectors justify a kernel of their own.
-    lanes = 16 if column_count > 8 or row_count < MIN_NARROW_ROWS else 8 if column_count > 4 else 4
-    result_itemsize = out.itemsize if out.itemsize != a.itemsize else None
-    spec = KernelSpec(Loop.MATRIX, a.itemsize, (False,), result_itemsize, lanes)
+    spec = KernelSpec(Loop.MATRIX, a.itemsize, (False,), result_itemsize)
     element_count = out.size + row_count * abi.ROW_OVERHEAD + len(views[2]) * _MATRIX_OVERHEAD
     _run_kernel(program, spec, views, parameters, element_count, 1, runner)
     return out
+
+
+def _is_narrow(a: Array, b: Array, row_count: int) -> bool:
+    """Return whether there are enough short rows to justify compiling the narrow loop."""
+    has_dense_fields = a.strides[-1] == b.strides[-1] == a.itemsize
+    fills_lanes = len(a) >= _MAX_LANES or a.shape[-2] >= MIN_NARROW_ROWS
+    is_narrow = b.shape[-2] <= abi.MAX_NARROW_COLUMNS and row_count >= MIN_NARROW_ROWS
+    return is_narrow and fills_lanes and has_dense_fields
+
+
+def _make_narrow_views(a: Array, b: Array, out: Array) -> list[tuple[Array, ...]]:
+    """View a tall matrix as a batch of single rows, which fills the lanes."""
+    if a.ndim == 2:
+        return [(a[:, None, None], b[None, None], out[:, None, :, None])]
+    if len(a) >= _MAX_LANES:
+        return [(a[:, :, None], b[:, None], out[..., None])]
+    return [_make_narrow_views(*matrix)[0] for matrix in zip(a, b, out, strict=True)]
 
 
 def compute_row_sums(
@@ -188,7 +210,7 @@ def _run_kernel(
     min_length = max(lengths) if any(spec.summed) else min(task_count, max(lengths))
     axis = next(axis for axis, length in enumerate(lengths) if length >= min_length)
     if work <= max_call_work or lengths[axis] == 1:
-        _run_tasks(program, kernel, views, parameters, spec.summed, axis, task_count, runner)
+        _run_tasks(program, kernel, views, parameters, spec, axis, task_count, runner)
         return
     for start, stop in (0, lengths[axis] // 2), (lengths[axis] // 2, lengths[axis]):
         part = tuple(slice_axis(x, axis, start, stop) for x in views)
@@ -201,7 +223,7 @@ def _run_tasks(
     kernel: Kernel,
     views: tuple[Array, ...],
     parameters: Parameters,
-    summed: tuple[bool, ...],
+    spec: KernelSpec,
     axis: int,
     task_count: int,
     runner: thread_pool.NativeRunner,
@@ -209,7 +231,7 @@ def _run_tasks(
     """Split one axis into tasks. The split ignores the thread count, so sums are reproducible."""
     shared_sums = [
         i
-        for i, is_summed in enumerate(summed, len(views) - len(summed))
+        for i, is_summed in enumerate(spec.summed, len(views) - len(spec.summed))
         if is_summed and views[i].shape[axis] == 1
     ]
     sum_count = sum(views[i].size for i in shared_sums)
@@ -218,7 +240,8 @@ def _run_tasks(
         task_count = min(
             task_count, _MAX_SCRATCH_BYTES // prod(get_scratch_shape(program, views)) + 4
         )
-    length, alignment = get_loop_lengths(views)[axis], 16 if axis == COLUMNS else 1
+    lane_axis = BATCH if spec.loop == Loop.NARROW_MATRIX else COLUMNS
+    length, alignment = get_loop_lengths(views)[axis], _MAX_LANES if axis == lane_axis else 1
     task_length = -(-length // (task_count * alignment)) * alignment
     task_count = -(-length // task_length)
     # Operands that have a copy for each task, along a new first axis.

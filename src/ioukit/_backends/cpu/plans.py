@@ -74,7 +74,7 @@ def plan_matrix(program: Program, itemsize: int, is_batched: bool) -> NativePlan
     inputs = [_Argument(dtype, (*batch, x), program.field_counts[0]) for x in (ROWS, COLUMNS)]
     outputs = [_Argument(dtype, (*batch, ROWS, COLUMNS))]
     max_elements = launch.get_max_serial_elements(program, spec)
-    if is_batched:  # the general path has narrower vectors for many short rows
+    if is_batched:  # the general path has a faster loop for many short rows
         max_elements = min(max_elements, launch.MIN_NARROW_ROWS * (abi.ROW_OVERHEAD + 8))
     return _bind_native_plan(program, spec, inputs, outputs, max_elements)
 

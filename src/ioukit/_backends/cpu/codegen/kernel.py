@@ -10,6 +10,7 @@ from ioukit._backends.cpu.codegen.builder import INT64, POINTER, VOID, Builder, 
 from ioukit._backends.cpu.codegen.elementwise import emit_elementwise_loop
 from ioukit._backends.cpu.codegen.indexed import emit_indexed_loop
 from ioukit._backends.cpu.codegen.matrix import emit_matrix_loop
+from ioukit._backends.cpu.codegen.narrow_matrix import emit_narrow_matrix_loop
 from ioukit._backends.cpu.codegen.nms import emit_nms_loop
 from ioukit._backends.cpu.codegen.vectors import VectorBuilder
 from ioukit._graph.program import Program
@@ -17,6 +18,7 @@ from ioukit._graph.program import Program
 _GENERATORS = {
     Loop.ELEMENTWISE: emit_elementwise_loop,
     Loop.MATRIX: emit_matrix_loop,
+    Loop.NARROW_MATRIX: emit_narrow_matrix_loop,
     Loop.INDEXED: emit_indexed_loop,
     Loop.NMS: emit_nms_loop,
 }
@@ -27,7 +29,7 @@ def build_kernel_module(program: Program, spec: KernelSpec, vector_bytes: int) -
     module = ir.Module()
     arguments = [POINTER] * 4 + [INT64] if spec.loop == Loop.INDEXED else [POINTER]
     # Loops over lists compute in float64, and should keep each value in one register.
-    lanes = min(vector_bytes // (8 if program.list_inputs else spec.itemsize), spec.max_lanes)
+    lanes = vector_bytes // (8 if program.list_inputs else spec.itemsize)
     entry_block = define_function(module, "run_loop", VOID, [*arguments, POINTER])
     v = VectorBuilder(entry_block, spec.itemsize, lanes)
     v.function.linkage = "internal"

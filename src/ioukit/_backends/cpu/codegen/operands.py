@@ -130,8 +130,7 @@ class Operand:
 
     def gather_records(self, addresses: Sequence[Value]) -> list[Vector]:
         """Load one record for each lane. Its fields must be contiguous."""
-        v = self._v
-        return v.deinterleave(v.concatenate([v.load_at(x, self.record_type) for x in addresses]))
+        return self._v.split_records([self._v.load_at(x, self.record_type) for x in addresses])
 
     def gather_lists(self, addresses: Sequence[Value], tables: Sequence[Table]) -> None:
         """Copy one list for each lane into a table for each field."""

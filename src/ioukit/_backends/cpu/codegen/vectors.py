@@ -121,9 +121,13 @@ class VectorBuilder(Builder):
             records_type = ir.VectorType(self.scalar_type, self.lanes * field_count)
             return self.deinterleave(self.load_at(address, records_type))
         record_type = ir.VectorType(self.scalar_type, 4)
-        records = [
-            self.load_at(self.offset(address, i, 16), record_type) for i in range(self.lanes)
-        ]
+        addresses = [self.offset(address, i, 16) for i in range(self.lanes)]
+        return self.split_records([self.load_at(x, record_type) for x in addresses])
+
+    def split_records(self, records: Sequence[Vector]) -> list[Vector]:
+        """Convert one record for each lane to one vector for each field."""
+        if not self._has_lane_transpose(records[0].type.count):
+            return self.deinterleave(self.concatenate(records))
         return self._transpose([self.concatenate(records[i::4]) for i in range(4)])
 
     def store_records(self, address: Value, fields: Sequence[Vector]) -> None:
@@ -132,10 +136,17 @@ class VectorBuilder(Builder):
             indices = [start + lane for lane in range(self.lanes) for start in starts]
             self.store_at(address, self.shuffle(self.concatenate(fields), indices))
             return
-        rows = self._transpose(fields)
-        for i in range(self.lanes):
-            record = self.shuffle(rows[i % 4], range(i - i % 4, i - i % 4 + 4))
+        for i, record in enumerate(self.join_fields(fields)):
             self.store_at(self.offset(address, i, 16), record)
+
+    def join_fields(self, fields: Sequence[Vector]) -> list[Vector]:
+        """Convert one vector for each field to one record for each lane."""
+        lanes = range(self.lanes)
+        if not self._has_lane_transpose(len(fields)):
+            items = self.concatenate(fields)
+            return [self.shuffle(items, range(i, items.type.count, self.lanes)) for i in lanes]
+        rows = self._transpose(fields)
+        return [self.shuffle(rows[i % 4], range(i - i % 4, i - i % 4 + 4)) for i in lanes]
 
     def _has_lane_transpose(self, field_count: int) -> bool:
         """Without AVX-512, shuffles across 128-bit lanes are slow."""
