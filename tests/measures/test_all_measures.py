@@ -79,7 +79,7 @@ def run_loss_and_gradients(backend, measure, a, b, weight=1.0, **options):
     total = measure.loss(a, b, weight=weight, reduction="sum", **options)
     total.backward()
     losses, *gradients = (backend.to_numpy(x.grad.double()) for x in (weight, a, b))
-    assert_allclose(total.item(), losses.sum(), rtol=1e-5)
+    assert_allclose(total.item(), weight.grad.sum().item(), rtol=1e-5)
     return losses, np.array(gradients)
 
 
@@ -141,6 +141,7 @@ def test_degenerate_boxes_stay_finite(torch_backend, measure):
 
 
 @each_measure
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")  # of the sum of the losses
 def test_extreme_sizes_and_distances_stay_finite_and_in_range(torch_backend, measure):
     sides = list(itertools.product([1e-12, 1, 1e12], repeat=2))
     boxes = np.array([[x, -x, w, h] for x in (0, 3, 1e15, 1e30) for w, h in sides])
