@@ -62,6 +62,40 @@ def test_padded_batch_with_few_no_and_excess_targets(backend):
     check_batch(backend, make_batch(2, 5, [3, 0, 7]))
 
 
+@parametrize_backends("numpy", "fused", "chunked", "interpreted")
+@pytest.mark.parametrize("class_cost", ["focal", "softmax", None])
+def test_extra_cost_is_added(backend, class_cost):
+    pred, target, logits, labels, valid = make_batch(2, 5, [3, 0, 7])
+    extra_cost = np.random.default_rng(3).normal(0, 2, (3, 5, 7))  # broadcast over the layers
+    extra_cost.transpose(0, 2, 1)[~valid] = np.nan
+    options = {"valid": valid, "extra_cost": extra_cost}
+    if class_cost:
+        options |= {"logits": logits, "labels": labels, "class_cost": class_cost}
+    actual = run_on_backend(backend, ik.match_hungarian, pred, target, **options)
+    expected = np.full(actual.shape, -1)
+    for layer, image in np.ndindex(pred.shape[:2]):
+        mask, item = valid[image], (layer, image)
+        problem = pred[item], target[image, mask], logits[item] * bool(class_cost)
+        costs = compute_costs(*problem, labels[image, mask], class_cost=class_cost)
+        expected[layer, image, mask] = solve_with_scipy(costs + extra_cost[image].T[mask])
+    assert_array_equal(actual, expected)
+
+
+def test_extra_cost_alone_adds_batch_axes_and_avoids_infinite_pairs():
+    boxes, costs = np.zeros((2, 4)), [[[0, 1], [1, 0]], [[np.inf, 9], [9, 0]]]
+    actual = ik.match_hungarian(boxes, boxes, extra_cost=costs, l1_weight=0, measure_weight=0)
+    assert actual.tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((2, 3), r"shape \(\.\.\., 3, 2\).*got \(2, 3\)"), ((5, 3, 2), r"extra_cost \(5, 3, 2\)")],
+)
+def test_extra_cost_of_another_shape_raises(shape, message):
+    with pytest.raises(ValueError, match=message):
+        ik.match_hungarian(np.ones((4, 3, 4)), np.ones((2, 4)), extra_cost=np.ones(shape))
+
+
 @parametrize_backends("numpy")
 def test_softmax_class_cost(backend):
     check_batch(backend, make_batch(1, 6, [4, 2]), class_cost="softmax")

@@ -54,6 +54,7 @@ def match_hungarian(
     logits: TensorLike | None = ...,
     labels: TensorLike | None = ...,
     valid: TensorLike | None = ...,
+    extra_cost: TensorLike | None = ...,
     measure: Measure | str = ...,
     fmt: FormatName = ...,
     class_cost: ClassCost = ...,
@@ -69,6 +70,7 @@ def match_hungarian(
     logits: ArrayLike | None = ...,
     labels: ArrayLike | None = ...,
     valid: ArrayLike | None = ...,
+    extra_cost: ArrayLike | None = ...,
     measure: Measure | str = ...,
     fmt: FormatName = ...,
     class_cost: ClassCost = ...,
@@ -83,6 +85,7 @@ def match_hungarian(
     logits: Any = None,
     labels: Any = None,
     valid: Any = None,
+    extra_cost: Any = None,
     measure: Measure | str = giou,
     fmt: FormatName = "xyxy",
     class_cost: ClassCost = "focal",
@@ -102,6 +105,7 @@ def match_hungarian(
         logits: (..., Q, C) class logits. Without them, the cost has no class term.
         labels: (..., M) class indices from 0 to C - 1. Required with `logits`.
         valid: (..., M) Boolean mask, False for padding. Padding may hold any values.
+        extra_cost: (..., Q, M), added to the cost, such as a token, mask or keypoint term.
         measure: A measure or its name.
         fmt: The format of `pred` and `target`. DETR's is "cxcywh".
         class_cost: "focal" for sigmoid classifiers, or "softmax" for minus the probability.
@@ -126,7 +130,7 @@ def match_hungarian(
         validate_number(l1_weight, "l1_weight", minimum=0, finite=True),
         validate_number(measure_weight, "measure_weight", minimum=0, finite=True),
     )
-    return match_with_cost(pred, target, logits, labels, valid, measure, fmt, cost)
+    return match_with_cost(pred, target, logits, labels, valid, measure, fmt, cost, extra_cost)
 
 
 def match_with_cost(
@@ -138,6 +142,7 @@ def match_with_cost(
     measure: Measure | str,
     fmt: str,
     cost: MatchingCost,
+    extra_cost: Any = None,
 ) -> Any:
     """`match_hungarian`, with every term of the cost adjustable."""
     measure, shape_format = validate_measure("match_hungarian", pred, measure, fmt)
@@ -153,6 +158,9 @@ def match_with_cost(
     query_count = get_shape_count(pred, "pred", shape_format)
     valid = validate_mask(backend, valid, target, "target", shape_format)
     arrays = {"pred": (pred, item_ndim), "target": (target, item_ndim), "valid": (valid, 1)}
+    if extra_cost is not None:
+        extra_cost = _validate_extra_cost(backend, extra_cost, pred, query_count, valid.shape[-1])
+        arrays["extra_cost"] = extra_cost, 2
     class_cost = "" if logits is None or not cost.class_weight else cost.class_cost
     if logits is None:
         scores = xp.zeros((query_count, 1), dtype=pred.dtype, device=pred.device)
@@ -164,7 +172,11 @@ def match_with_cost(
         batch_shape = get_batch_shape(**arrays, logits=(scores, 2), labels=(labels, 1))
         labels, valid = validate_labels(backend, labels, valid, scores.shape[-1], "logits")
     focal = cost.focal_alpha, cost.focal_gamma, cost.focal_epsilon
-    terms = class_cost, bool(cost.l1_weight), bool(cost.measure_weight)
+    terms = (
+        class_cost if extra_cost is None else "given",
+        bool(cost.l1_weight),
+        bool(cost.measure_weight),
+    )
     program = _get_cost_program(get_formula(measure).key, shape_format.name, *terms, *focal)
     weights = cost.class_weight, cost.l1_weight, cost.measure_weight
     parameters = (*get_parameter_values(measure), *map(float, weights))
@@ -178,6 +190,14 @@ def match_with_cost(
                 "1 is constant; got 1. Include the background's logit, or use class_cost='focal'"
             )
         scores = _compute_softmax(backend, scores)
+    if extra_cost is not None:
+        # A back end looks up a prediction's score by the target's label, so each target becomes
+        # its own class, whose score is the pair's class cost plus its extra cost.
+        if class_cost:
+            class_program = _get_class_program(get_formula(measure).key, class_cost, *focal)
+            arguments = scores, labels, batch_shape, class_program, float(cost.class_weight)
+            extra_cost = extra_cost + _compute_class_costs(backend, *arguments)
+        scores, labels = extra_cost, xp.arange(shape[-1], dtype=xp.int64, device=pred.device)
     searcher, operands = backend.prepare_search(pred, scores, target, labels, valid)
     operands = [
         flatten_batch(searcher.xp, x, batch_shape, ndim)
@@ -185,6 +205,32 @@ def match_with_cost(
     ]
     matches = searcher.match_targets(program, parameters, *operands)
     return backend.wrap_search_result(matches.reshape(shape))
+
+
+def _validate_extra_cost(backend: Backend, x: Any, pred: Any, *counts: int) -> Any:
+    x = backend.as_array(x, "extra_cost", pred)
+    if tuple(x.shape[-2:]) != counts:
+        raise ValueError(
+            f"extra_cost must have shape (..., {counts[0]}, {counts[1]}), with a row for each "
+            f"shape in pred and a column for each in target; got {tuple(x.shape)}"
+        )
+    return backend.cast(backend.detach(x), pred.dtype)
+
+
+def _compute_class_costs(
+    backend: Backend,
+    scores: Any,
+    labels: Any,
+    batch_shape: tuple[int, ...],
+    program: Program,
+    weight: float,
+) -> Any:
+    """Return the weighted class cost of every pair, as (..., Q, M)."""
+    xp, shape = backend.xp, (*batch_shape, scores.shape[-2], labels.shape[-1])
+    take_along_axis = np.take_along_axis if xp is np else xp.take_along_dim
+    scores = xp.broadcast_to(scores, (*shape[:-1], scores.shape[-1]))
+    pair_scores = take_along_axis(scores, xp.broadcast_to(labels[..., None, :], shape), -1)
+    return backend.compute_elementwise(program, [pair_scores], (weight,), shape)
 
 
 def _compute_softmax(backend: Backend, logits: Any) -> Any:
@@ -210,6 +256,20 @@ def _compute_focal_cost(logit: Scalar, alpha: float, gamma: float, epsilon: floa
     return where(logit == logit, cost, logit)  # NaN stays NaN
 
 
+def _compute_class_cost(score: Scalar, class_cost: str, *focal_constants: float) -> Scalar:
+    return _compute_focal_cost(score, *focal_constants) if class_cost == "focal" else -score
+
+
+@cache_per_formula
+def _get_class_program(key: str, class_cost: str, *focal_constants: float) -> Program:
+    """Return the class cost of a score. The weight is its parameter."""
+
+    def compute_cost(inputs: list[Record], parameters: Record) -> list[Record]:
+        return [[parameters[0] * _compute_class_cost(inputs[0][0], class_cost, *focal_constants)]]
+
+    return trace(compute_cost, (1,), 1)
+
+
 @cache_per_formula
 def _get_cost_program(
     key: str,
@@ -221,8 +281,8 @@ def _get_cost_program(
 ) -> Program:
     """Return the cost of (pred, target, score). The three weights are the last parameters.
 
-    The score is the logit of the target's class, or for "softmax" its probability. A term with
-    weight 0 is omitted, so that it cannot make the cost NaN.
+    The score is the logit of the target's class, for "softmax" its probability, and for "given" a
+    cost. A term with weight 0 is omitted, so that it cannot make the cost NaN.
     """
     pair_program = get_pair_program(key, format_name)
 
@@ -230,10 +290,10 @@ def _get_cost_program(
         pred, target, (score,) = inputs
         class_weight, l1_weight, measure_weight = parameters[-3:]
         terms = []
-        if class_cost == "focal":
-            terms.append(class_weight * _compute_focal_cost(score, *focal_constants))
-        elif class_cost == "softmax":
-            terms.append(class_weight * -score)
+        if class_cost == "given":
+            terms.append(score)
+        elif class_cost:
+            terms.append(class_weight * _compute_class_cost(score, class_cost, *focal_constants))
         if has_l1:
             terms.append(l1_weight * total(abs(x - y) for x, y in zip(pred, target, strict=True)))
         if has_measure:
