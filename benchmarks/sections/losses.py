@@ -104,6 +104,16 @@ def _make_integer_workload(measure: str, count: int) -> Workload:
     return workload
 
 
+def _make_compiled_workload(count: int) -> Workload:
+    """The peer is our own eager call, so the row shows what `torch.compile` adds."""
+    tensors = [torch.tensor(inputs.make_rotated_boxes(count, seed, 50)) for seed in (0, 1)]
+    tensors[0].requires_grad_()
+    loss = partial(ik.giou.loss, fmt="cxcywh_deg_ccw")
+    peers = make_torch_peers("ioukit", loss, tensors, call_backward)
+    compiled = peers.pop("ioukit compiled")
+    return Workload(compiled.call, peers, setup=make_parallel_operation())
+
+
 def generate_cases() -> Iterator[Case]:
     variants = {
         "": make_loss_workload,
@@ -115,6 +125,10 @@ def generate_cases() -> Iterator[Case]:
             work = f"{measure} loss and backward{suffix}"
             for count in _PAIR_COUNTS:
                 yield Case(work, count, make_workload, measure, count)
+    for count in 48, 20_000:
+        yield Case(
+            "rotated giou loss and backward, compiled", count, _make_compiled_workload, count
+        )
 
 
 def run_section(options: Options) -> None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, wraps
+from itertools import count
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
+from weakref import WeakValueDictionary
 
 from ioukit._graph import scalar
 from ioukit._graph.operations import Op
@@ -26,7 +28,7 @@ class Graph(NamedTuple):
     outputs: Sequence[Record]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Program:
     """A function from input records and run-time parameters to output records.
 
@@ -53,6 +55,10 @@ class Program:
     """For each step, the earlier steps whose last use it is."""
     has_upcast: bool = field(init=False)
     """Whether some steps are in float64, whatever the inputs' dtype."""
+    step_count: int = field(init=False)
+    """With `len(steps)`, `torch.compile` would guard on every step."""
+    handle: str = field(init=False)
+    """Names the program in this process, for `get_program`."""
 
     def __post_init__(self) -> None:
         self.field_counts = self.input_field_counts + tuple(map(len, self.outputs))
@@ -60,6 +66,10 @@ class Program:
             int(field_count > 1) if source is None else 2
             for field_count, source in zip(self.field_counts, self.lists, strict=True)
         )
+        # The layout keeps torch.compile from reusing another process's graph with other shapes.
+        self.handle = f"{next(_serial_numbers)} {self.field_counts} {self.lists}"
+        _programs[self.handle] = self
+        self.step_count = len(self.steps)
         self.has_upcast = any(op == Op.UPCAST for op, _, _ in self.steps)
         last = {arg: i for i, (_, args, _) in enumerate(self.steps) for arg in args}
         last |= {step: -1 for record in self.outputs for step in record}
@@ -109,6 +119,14 @@ class Program:
         steps = [f"{op} {args or payload}" for op, args, payload in self.steps]
         signature = self.input_field_counts, self.parameter_count, self.lists, self.outputs
         return "\n".join([str(signature), *steps])
+
+
+_programs: WeakValueDictionary[str, Program] = WeakValueDictionary()
+_serial_numbers = count()
+
+
+def get_program(handle: str) -> Program:
+    return _programs[handle]
 
 
 def cache_per_program[Function: Callable[..., Any]](function: Function) -> Function:

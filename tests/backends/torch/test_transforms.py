@@ -60,7 +60,7 @@ def test_compile_once_for_all_sizes(fmt, device):
     torch.compiler.reset()
     criterion = ik.nn.IoULoss("giou", fmt=fmt)
     has_compiler = device == "cuda" or shutil.which("g++")
-    backend = "inductor" if has_compiler and fmt != RAD else "aot_eager"
+    backend = "inductor" if has_compiler else "aot_eager"
     compiled = torch.compile(criterion, fullgraph=True, dynamic=True, backend=backend)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for n in 7, 19:

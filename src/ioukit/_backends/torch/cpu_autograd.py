@@ -45,9 +45,11 @@ def run_program(
     if is_tracked and divisor:  # a sum computes its gradients in the forward kernel
         fused = get_backward_program(program, needs_grad, True)
         seed = np.array(1 / divisor, dtype)
-        results = _launch(fused, operands, seed, parameters, shape, needs_grad, True)
+        results = launch_program(fused, operands, seed, parameters, shape, needs_grad, True)
     else:
-        results = _launch(program, operands, None, parameters, shape, (), divisor is not None)
+        results = launch_program(
+            program, operands, None, parameters, shape, (), divisor is not None
+        )
     if results is None:
         return None
     value = results[-1]
@@ -65,7 +67,7 @@ _NUMPY_DTYPES: dict[torch.dtype, np.dtype[Any]] = {
 }
 
 
-def _launch(
+def launch_program(
     program: Program,
     operands: Sequence[Tensor],
     upstream: Array | None,
@@ -197,7 +199,9 @@ class _FusedFunction(torch.autograd.Function):
             program = get_backward_program(program, needs_grad)
             if can_fuse:
                 seed = view_as_numpy(upstream)
-                results = _launch(program, operands, seed, parameters, shape, needs_grad, None)
+                results = launch_program(
+                    program, operands, seed, parameters, shape, needs_grad, None
+                )
                 gradients = list(map(torch.from_numpy, results or ()))
             else:
                 gradients = interpreter.run(program, [*operands, upstream], parameters)

@@ -67,7 +67,7 @@ def _import_launcher() -> Any:
     return launch
 
 
-def _launch_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]) -> list[Tensor]:
+def launch_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]) -> list[Tensor]:
     if 0 in job.shape or not has_triton(operands[0].device):
         return chunks.run_job(job, operands, outputs)
     run_kernel: Runner = _import_launcher().run_job
@@ -86,7 +86,7 @@ def _launch_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...
 def run_job(job: Job, operands: Sequence[Tensor], output: Output = "elementwise") -> Tensor:
     if needs_gradient(operands):
         return _apply_fused((job, output), *operands)
-    return _launch_job(job, operands, (output,))[0]
+    return launch_job(job, operands, (output,))[0]
 
 
 def compute_sum(job: Job, operands: Sequence[Tensor], divisor: Tensor | float) -> Tensor:
@@ -157,7 +157,7 @@ class _FusedFunction(torch.autograd.Function):
         if output == "sum" and 0 not in job.shape and has_triton(operands[0].device):
             job = Job(_get_value_and_gradient_program(job.program, needs_grad), *job[1:])
             outputs = [*_get_indices(needs_grad), output]
-        *ctx.gradients, value = _launch_job(job, operands, tuple(outputs))
+        *ctx.gradients, value = launch_job(job, operands, tuple(outputs))
         return value
 
     @staticmethod
@@ -172,7 +172,7 @@ class _FusedFunction(torch.autograd.Function):
         else:
             job = Job(get_backward_program(ctx.job.program, needs_grad), *ctx.job[1:])
             if can_fuse:
-                gradients = _launch_job(job, operands, tuple(_get_indices(needs_grad)))
+                gradients = launch_job(job, operands, tuple(_get_indices(needs_grad)))
             else:
                 gradients = interpreter.run(job.program, operands, job.parameters)
         remaining = iter(gradients)

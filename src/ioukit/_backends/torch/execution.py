@@ -1,7 +1,7 @@
 """`Executor` for tensors: chooses CPU kernels, device kernels or torch operations."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -9,11 +9,13 @@ from torch import Tensor
 from ioukit._backends.cpu import execution as cpu_execution
 from ioukit._backends.protocol import Parameters
 from ioukit._backends.torch import cpu_autograd, device_autograd, interpreter
-from ioukit._backends.torch.internals import view_as_numpy
+from ioukit._backends.torch.internals import is_plainly_compiled, view_as_numpy
 from ioukit._backends.torch.job import Job
 from ioukit._graph.program import Program, trace
 from ioukit._graph.scalar import ratio
 
+_MAX_INLINED_STEPS = 400
+"""`torch.compile` takes too long over a longer program, and its code is slower than ours."""
 _RATIO = trace(lambda inputs, _: [[ratio(inputs[0][0], inputs[1][0])]], (1, 1))
 
 
@@ -32,6 +34,17 @@ def _needs_host(program: Program, x: Tensor) -> bool:
     return program.has_upcast and not has_float64(x)
 
 
+def _needs_operator(program: Program, operands: Sequence[Tensor]) -> bool:
+    is_long = program.step_count > _MAX_INLINED_STEPS or bool(program.list_inputs)
+    return is_long and is_plainly_compiled(operands) and (operands[0].is_cpu or operands[0].is_cuda)
+
+
+def _call_operator(*arguments: Any) -> Tensor:
+    from ioukit._backends.torch import program_operator  # registration is slow, so it is lazy
+
+    return program_operator.run_program(*arguments)
+
+
 def compute_elementwise(
     program: Program, operands: Sequence[Tensor], parameters: Parameters, shape: tuple[int, ...]
 ) -> Tensor:
@@ -42,6 +55,8 @@ def compute_elementwise(
         return result.to(operands[0].device)
     if device_autograd.can_run(operands):
         return device_autograd.run_job(Job(program, parameters, shape), operands)
+    if _needs_operator(program, operands):
+        return _call_operator(program, operands, parameters, shape, "elementwise")
     return interpreter.run(program, operands, parameters)[0]
 
 
@@ -63,7 +78,10 @@ def compute_sum(
         divisor = divisor.to(operands[0].dtype)
     if device_autograd.can_run(tensors) and not _needs_host(program, operands[0]):
         return device_autograd.compute_sum(Job(program, parameters, shape), operands, divisor)
-    total = compute_elementwise(program, operands, parameters, shape).sum()
+    if _needs_operator(program, operands):
+        total = _call_operator(program, operands, parameters, shape, "sum")
+    else:
+        total = compute_elementwise(program, operands, parameters, shape).sum()
     divisor = divisor if isinstance(divisor, Tensor) else make_scalar(divisor, total)
     return interpreter.run(_RATIO, [total, divisor], ())[0]
 

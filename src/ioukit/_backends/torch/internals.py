@@ -30,6 +30,17 @@ def is_eager(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
+def is_plainly_compiled(tensors: Sequence[Tensor]) -> bool:
+    """Whether `torch.compile` is tracing plain tensors, with no export or function transform."""
+    return (
+        torch.compiler.is_dynamo_compiling()
+        and not torch.compiler.is_exporting()
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+        and all([type(x) in (Tensor, torch.nn.Parameter) for x in tensors])  # noqa: C419
+    )
+
+
 to_dlpack: Callable[[Tensor], Any] = torch._C._to_dlpack
 """Returns a DLPack capsule, also for a tensor that requires a gradient."""
 
