@@ -4,6 +4,7 @@ import doctest
 import pydoc
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -11,7 +12,8 @@ import ioukit as ik
 
 
 def test_dir_lists_lazy_attributes():
-    assert {"evaluate", "AveragePrecision", "nn", "plot", *ik.__all__} <= set(dir(ik))
+    assert {"evaluate", "AveragePrecision", "plot", *ik.__all__} <= set(dir(ik))
+    assert ("nn" in dir(ik)) == (find_spec("torch") is not None)
 
 
 def test_import_and_dir_load_no_optional_module():

@@ -63,10 +63,11 @@ def python(request, tmp_path):
     shutil.copytree(Path(ik.__file__).parent, tmp_path / "ioukit")
     if has_torch:
         return sys.executable
-    venv.create(tmp_path / "venv", symlinks=True)
-    site_packages = next(tmp_path.glob("venv/lib/*/site-packages"))
-    (site_packages / "numpy").symlink_to(Path(np.__file__).parent)
-    return tmp_path / "venv" / "bin" / "python"
+    builder = venv.EnvBuilder(symlinks=sys.platform != "win32")
+    builder.create(tmp_path / "venv")
+    paths = builder.ensure_directories(tmp_path / "venv")
+    shutil.copytree(Path(np.__file__).parent, Path(paths.lib_path, "numpy"))
+    return paths.env_exe
 
 
 def run_checker(directory, *arguments):

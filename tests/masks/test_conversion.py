@@ -18,7 +18,9 @@ from tests.support.masks import encode_uncompressed, make_masks, make_polygons
 
 @pytest.fixture
 def coco_mask():
-    return pytest.importorskip("pycocotools.mask")
+    from pycocotools import mask
+
+    return mask
 
 
 def decode_counts(records):

@@ -81,7 +81,8 @@ def test_fuzzed_masks_give_exact_values(masks):
 
 
 def test_run_lengths_equal_pycocotools():
-    coco_mask = pytest.importorskip("pycocotools.mask")
+    from pycocotools import mask as coco_mask
+
     a, b = (coco_mask.encode(np.asfortranarray(x.transpose(1, 2, 0), np.uint8)) for x in (A, B))
     assert (ik.iou.pairwise(a, b, fmt="rle") == coco_mask.iou(a, b, [0] * 6)).all()
     actual = ik.iof.pairwise(encode_uncompressed(A), b, fmt="rle", out=np.empty((9, 6)))

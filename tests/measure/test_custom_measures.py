@@ -27,6 +27,7 @@ from ioukit._utils.names import get_display_name
 from ioukit.experiments.regression import simulate
 from tests.support import reference_formulas
 from tests.support.box_oracle import make_random_boxes
+from tests.support.dependencies import import_onnxruntime
 
 A, B = [0, 0, 2, 2], [0, 0, 6, 2]
 PRED, TARGET = (torch.tensor(make_random_boxes(9, seed), dtype=torch.float32) for seed in range(2))
@@ -411,8 +412,7 @@ def get_operations(measures):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_every_operation_compiles_and_exports_to_onnx():
-    runtime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnxscript")
+    runtime = import_onnxruntime()
     module = EveryOperation().eval()
     assert get_operations(reference_formulas.MEASURES) <= get_operations(module.measures)
     expected = module(PRED, TARGET)

@@ -126,7 +126,6 @@ sys.stdout.buffer.write(cloudpickle.dumps([scaled, scaled.using(k=2), ik.inner(d
 
 
 def test_cloudpickle_sends_a_script_measure_by_value():
-    pytest.importorskip("cloudpickle")
     sender = subprocess.run([sys.executable, "-c", SENDER], stdout=subprocess.PIPE, check=True)
     actual = [measure(A, B) for measure in pickle.loads(sender.stdout)]
     assert actual == pytest.approx([0.25, 0.5, 0.75])

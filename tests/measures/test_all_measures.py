@@ -260,7 +260,7 @@ def test_small_boxes_far_from_the_origin(measure):
 @sweep_torch_backends
 @pytest.mark.slow
 def test_inner_scales_polygons_about_their_centroids(torch_backend):
-    shapely = pytest.importorskip("shapely")
+    import shapely
     from shapely.affinity import scale
 
     def compute_expected(a, b):

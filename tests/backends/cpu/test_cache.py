@@ -1,6 +1,7 @@
 """Start-up, and the on-disk cache of kernels and Numba loops."""
 
 import os
+import sys
 
 import pytest
 
@@ -67,10 +68,12 @@ def test_a_home_directory_that_cannot_be_written(tmp_path):
     home = tmp_path / "file"  # not even root can create a directory inside a file
     home.touch()
     variables = {"HOME": home, "XDG_CACHE_HOME": "", "IOUKIT_CACHE_DIR": ""}
+    if sys.platform == "win32":  # its cache directory does not depend on HOME
+        variables["IOUKIT_CACHE_DIR"] = home / "cache"
     assert run_script("run_large_job(); print('done')", **variables) == "done"
 
 
-@pytest.mark.skipif(os.name != "posix", reason="uses XDG_CACHE_HOME")
+@pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")
 def test_variables_select_the_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("IOUKIT_CACHE_DIR", str(tmp_path / "explicit"))

@@ -17,7 +17,7 @@ from tests.support.processes import run_script
 ELF_MACHINE_AARCH64 = 183
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
 @pytest.mark.parametrize("processor", [pytest.param("x86-64", marks=pytest.mark.slow), "haswell"])
 def test_narrower_vectors_give_the_same_values(processor):
     script = """
