@@ -18,11 +18,12 @@ import numpy as np
 import ioukit as ik
 from benchmarks import profiling
 from benchmarks.tables import format_ratio, print_header, print_row
+from ioukit._evaluation_options import Options, fill_defaults
 from ioukit.evaluation import Evaluation
-from ioukit.evaluation._alignment import AlignmentOptions, align_inputs
-from ioukit.evaluation._readers import Input, read_inputs
-from ioukit.evaluation._scoring import score_dataset
-from ioukit.evaluation._settings import Settings
+from ioukit.evaluation._align import align_inputs
+from ioukit.evaluation._read import read_inputs
+from ioukit.evaluation._score import score_dataset
+from ioukit.evaluation._score.settings import Settings
 
 _IMAGE_COUNT = 5000
 _OBJECTS_PER_IMAGE = 7.3
@@ -211,13 +212,13 @@ def main() -> None:
             calls = {name: partial(_run_script, name, files) for name in _SCRIPTS}
             _print_comparison(f"Files to AP, {work}", _measure_calls(calls))
 
-        inputs = read_inputs(Input("truth", paths[0]), Input("detection", paths[1]))
+        inputs = read_inputs(*paths, fill_defaults(Options, {}), {})
         hotcoco_truth = hotcoco.COCO(paths[0])
         hotcoco_results = hotcoco_truth.load_res(paths[1])
 
         def score_inputs(measure: str = "iou") -> Evaluation:
-            dataset = align_inputs(*inputs, AlignmentOptions())
-            return Evaluation(dataset, score_dataset(dataset, Settings.from_arguments(measure)))
+            dataset = align_inputs(*inputs, {})
+            return Evaluation(score_dataset(dataset, Settings.from_arguments(measure)))
 
         def score_with_hotcoco() -> None:
             with suppress_stdout():

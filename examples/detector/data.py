@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from ioukit.evaluation._annotations import format_sample
-from ioukit.evaluation._readers import Input, read_input
-from ioukit.evaluation._readers.files import (
+from ioukit.evaluation._data.annotations import format_sample
+from ioukit.evaluation._read import Input, read_input
+from ioukit.evaluation._read.files import (
     IMAGE_EXTENSION,
     list_files,
     read_lines,

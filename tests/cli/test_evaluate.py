@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import ioukit as ik
-from ioukit.cli import _evaluate as command
 from ioukit.cli._app import app
 from ioukit.evaluation.plot import precision_recall
 from tests.support.annotation_files import (
@@ -80,8 +79,8 @@ def test_options_for_text_files(tmp_path):
     assert output == result.to_dict()
 
 
-def test_a_long_run_reports_progress(monkeypatch):
-    monkeypatch.setattr(command, "_LOG_INTERVAL_SECONDS", -1)
+def test_a_long_run_reports_progress(force_path):
+    force_path(small_blocks=True)
     outcome = run_eval("a.json", "b.json", "--json")
     assert "Reading b.json: 100%" in outcome.stderr
     assert "Matching: 100%" in outcome.stderr

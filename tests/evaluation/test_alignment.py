@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ioukit as ik
-from ioukit.evaluation._alignment import votes
 from tests.support.coco_scenes import (
     approximate_summary,
     convert_to_arrays,
@@ -34,10 +33,10 @@ def shift_ids(records, key, offset):
     return [x | {key: x[key] + offset} for x in records]
 
 
-@pytest.mark.parametrize("sample_size", [2, 128])
+@pytest.mark.parametrize("is_sampled", [True, False])
 @pytest.mark.parametrize("offset", [1, -1])
-def test_shifted_classes_are_an_error_until_declared(monkeypatch, offset, sample_size):
-    monkeypatch.setattr(votes, "_SAMPLE_IMAGE_COUNT", sample_size)
+def test_shifted_classes_are_an_error_until_declared(force_path, offset, is_sampled):
+    force_path(small_blocks=is_sampled)
     truth, results = make_perfect_inputs([1, 2, 3, 1, 2], listed_ids=[0, 1, 2, 3])
     shifted = shift_ids(results, "category_id", -offset)
     with pytest.raises(ValueError, match=f"5 would with --class-offset {offset} "):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ioukit as ik
-from ioukit.evaluation._bootstrap import build_rankings, compute_weighted_map
+from ioukit.evaluation._diagnose.bootstrap import build_rankings, compute_weighted_map
 from tests.support.coco_scenes import convert_to_arrays, generate_coco
 
 
@@ -31,7 +31,7 @@ def test_weighted_counts_equal_an_evaluation_of_the_resampled_images(options):
     result = ik.evaluate(target, preds, fmt="xywh", **options)
     rng = np.random.default_rng(0)
     weights = np.column_stack([*rng.poisson(1, (6, 12)), np.ones(12), np.eye(12)]).astype(np.int32)
-    rankings = build_rankings(result._dataset, result._scores, np.arange(12))
+    rankings = build_rankings(result._scores, np.arange(12))
     actual = compute_weighted_map(rankings, weights, result.recall_points)
     for column, value in zip(weights.T, actual, strict=True):
         resampled = ([x[i] for i in np.repeat(range(12), column)] for x in (target, preds))
@@ -47,7 +47,7 @@ def test_unit_weights_reproduce_lvis_ap_with_its_exempt_detections():
         category["frequency"] = "f"
     result = ik.evaluate(truth, results, class_offset=0)
     assert result.counts["detections_unverified"] > 0
-    rankings = build_rankings(result._dataset, result._scores, np.arange(40))
+    rankings = build_rankings(result._scores, np.arange(40))
     actual = compute_weighted_map(rankings, np.ones((40, 1), np.int32), result.recall_points)
     assert actual.item() == pytest.approx(result.summary["AP"])
 

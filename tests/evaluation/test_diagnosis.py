@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import ioukit as ik
-from ioukit.evaluation import Matches, _candidates, plot
+from ioukit.evaluation import Matches, plot
 from tests.support.coco_scenes import convert_to_arrays, generate_coco, make_single_image
 
 COCO100 = Path(__file__).parents[3] / "shared" / "data" / "coco100"
@@ -84,10 +84,9 @@ def test_matches_name_the_error_and_the_nearest_object(fmt, measure):
     assert matches.object.tolist() == [-1, -1, -1, 4, -1, -1, 3, 0, 1, 2]
 
 
-@pytest.mark.parametrize("max_scanned_objects", [pytest.param(0, marks=pytest.mark.slow), 256])
-def test_nearest_overlap_is_the_maximum_over_the_image(monkeypatch, max_scanned_objects):
-    monkeypatch.setattr(_candidates, "_MAX_SCANNED_OBJECTS", max_scanned_objects)
-    monkeypatch.setattr(_candidates, "_BATCH_SIZE", 7)
+@pytest.mark.parametrize("spatial_index", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_nearest_overlap_is_the_maximum_over_the_image(force_path, spatial_index):
+    force_path(spatial_index=spatial_index, small_blocks=True)
     preds, target = convert_to_arrays(*generate_coco(2))
     target = [{"boxes": x["boxes"], "labels": x["labels"]} for x in target]
     matches = ik.evaluate(target, preds, fmt="xywh").matches()
@@ -182,7 +181,11 @@ def test_a_threshold_of_another_type_is_named():
 def test_matches_with_the_columns_of_release_0_2_load():
     columns = tuple(evaluate_scene().matches()[:7])
     # Pickle rebuilds a named tuple by this call.
-    assert Matches.__new__(Matches, *columns).outcome is columns[-1]
+    for stored in columns, (*columns, *[np.empty(0)] * 4):  # as 0.3.0 stored them again
+        matches = Matches.__new__(Matches, *stored)
+        assert matches.outcome is columns[-1]
+        assert set(map(len, matches)) == {len(columns[0])}
+        assert (set(matches.error), set(matches.nearest_object)) == ({None}, {-1})
 
 
 def test_pickled_results_are_diagnosed():

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import ioukit as ik
-from ioukit.evaluation._readers import coco, files, json_records
+from ioukit.evaluation._read import files, json_records
 from tests.support.annotation_files import (
     CLASS_NAMES,
     DETECTIONS,
@@ -107,8 +107,8 @@ def test_bad_xml_is_named(tmp_path, old, new, message):
         ({"image_id": 1.5}, "image_id"),
     ],
 )
-def test_a_bad_record_is_named(tmp_path, monkeypatch, change, message, as_list):
-    monkeypatch.setattr(json_records, "_BATCH_BYTES", 150)
+def test_a_bad_record_is_named(tmp_path, force_path, change, message, as_list):
+    force_path(small_blocks=True)
     detections = make_coco(DETECTIONS)
     detections["annotations"][4] |= change
     path = tmp_path / "results.json"
@@ -126,10 +126,10 @@ def test_a_bad_object_is_named(tmp_path, change):
         ik.evaluate(tmp_path / "truth.json", [])
 
 
-@pytest.mark.parametrize("batch_bytes", [1, 40, 100, 333])
-def test_batches_of_json_end_only_between_records(tmp_path, monkeypatch, expected, batch_bytes):
-    monkeypatch.setattr(json_records, "_BATCH_BYTES", batch_bytes)
-    extra_fields = {"note": '"}, {', "parts": [{"a": 1}, {"b": float("nan")}]}
+@pytest.mark.parametrize("padding", [0, 40, 75, 333])
+def test_batches_of_json_end_only_between_records(tmp_path, force_path, expected, padding):
+    force_path(small_blocks=True)
+    extra_fields = {"note": '"}, {' + " " * padding, "parts": [{"a": 1}, {"b": float("nan")}]}
     text = json.dumps(
         [extra_fields | x | {"more": extra_fields} for x in make_coco(DETECTIONS)["annotations"]],
         indent=0,
@@ -352,11 +352,11 @@ def test_one_class_name_in_two_unicode_forms(tmp_path, expected):
 
 
 @pytest.mark.parametrize("id_offset", [0, -1, -5, 2**24 - 2, 2**31, 2**60])
-@pytest.mark.parametrize("batch_bytes", [1, 1300, 1 << 17])
+@pytest.mark.parametrize("small_blocks", [True, False])
 def test_a_file_of_standard_results_equals_its_loaded_records(
-    tmp_path, monkeypatch, batch_bytes, id_offset
+    tmp_path, force_path, small_blocks, id_offset
 ):
-    monkeypatch.setattr(json_records, "_BATCH_BYTES", batch_bytes)
+    force_path(small_blocks=small_blocks)
     truth, results = generate_coco(3)
     results = [
         {key: x[key] for key in ("score", "bbox", "category_id", "image_id")} for x in results
@@ -380,9 +380,8 @@ def test_an_id_that_is_no_integer_is_named(tmp_path, key, value):
         ik.evaluate(make_coco(OBJECTS), tmp_path / "results.json")
 
 
-def test_a_large_data_set_is_read_in_batches(tmp_path, monkeypatch, expected):
-    monkeypatch.setattr(coco, "_MAX_UNBATCHED_BYTES", 0)
-    monkeypatch.setattr(json_records, "_BATCH_BYTES", 150)
+def test_a_large_data_set_is_read_in_batches(tmp_path, monkeypatch, force_path, expected):
+    force_path(small_blocks=True)
     monkeypatch.delattr(json_records, "load_json")  # the fallback would hide a failure
     assert ik.evaluate(**write_inputs(tmp_path, "coco", "coco")).summary == expected
 

@@ -9,8 +9,8 @@ import pytest
 import shapely
 
 import ioukit as ik
-from ioukit.evaluation import _candidates, _scoring
-from ioukit.evaluation._shapes import Shapes
+from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.parts import intersection, ratio
 from tests.support.coco_scenes import (
     SUMMARY_KEYS,
@@ -59,12 +59,10 @@ def test_scores_of_any_sign_and_closeness():
     )
 
 
-@pytest.mark.parametrize("class_batch_size", [1, 3000])
-def test_small_batches_and_threads_change_nothing(class_batch_size, monkeypatch):
-    monkeypatch.setattr(_scoring, "_MAX_BATCH_SIZE", class_batch_size)
-    truth, results = generate_coco(1, max_count=40)
-    monkeypatch.setattr(_candidates, "_BATCH_SIZE", 3)
-    monkeypatch.setattr(_scoring, "_MIN_PARALLEL_DETECTIONS", 0)
+@pytest.mark.parametrize("max_count", [4, 40])
+def test_small_batches_and_threads_change_nothing(max_count, force_path):
+    force_path(small_blocks=True)
+    truth, results = generate_coco(1, max_count=max_count)
     assert ik.evaluate(truth, results).summary == approximate_summary(
         run_pycocotools(truth, results)
     )
@@ -324,11 +322,10 @@ def test_bad_arguments(arguments, message):
 
 @pytest.mark.parametrize("measure", ["iou", "giou"])
 @pytest.mark.parametrize("seed", range(3))
-def test_tree_search_equals_linear_scan(monkeypatch, seed, measure):
+def test_tree_search_equals_linear_scan(force_path, seed, measure):
     inputs = generate_coco(seed, max_count=60)
     expected = ik.evaluate(*inputs, measure).to_dict()
-    monkeypatch.setattr(_candidates, "_MAX_SCANNED_OBJECTS", 0)
-    monkeypatch.setattr(_candidates, "_BATCH_SIZE", 7)
+    force_path(spatial_index=True, small_blocks=True)
     assert ik.evaluate(*inputs, measure).to_dict() == expected
 
 
@@ -375,14 +372,14 @@ def test_pickles_hold_public_names_only():
 
 
 def test_native_calls_are_bounded_so_that_interrupts_are_handled(monkeypatch):
-    pair_counts, compute_overlaps = [], _candidates.compute_match_overlaps
+    pair_counts, compute_overlaps = [], PairSearch.compute_overlaps
 
-    def record_size(geometry, measure, rows, *arguments):
+    def record_size(search, rows, *arguments):
         pair_counts.append(len(rows))
-        return compute_overlaps(geometry, measure, rows, *arguments)
+        return compute_overlaps(search, rows, *arguments)
 
-    monkeypatch.setattr(_candidates, "compute_match_overlaps", record_size)
+    monkeypatch.setattr(PairSearch, "compute_overlaps", record_size)
     boxes = np.tile([0, 0, 9, 9], (500, 1))
     ik.evaluate(*make_single_image(boxes, boxes), "giou", thresholds=-0.5)
     assert sum(pair_counts) == 500**2
-    assert max(pair_counts) < _candidates._BATCH_SIZE + 500
+    assert max(pair_counts) < 2**15 + 500

@@ -4,6 +4,7 @@ Importing this module imports Numba.
 """
 
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
+from ioukit._backends.cpu.search import rtree
 from ioukit._backends.cpu.search.enclosure import find_min_area_boxes, find_min_area_edges
 from ioukit._backends.cpu.search.fusion import cluster_boxes
 from ioukit._backends.cpu.sorting import argsort_descending
@@ -18,5 +19,6 @@ __all__ = [
     "get_thread_limit",
     "jit",
     "jit_inline",
+    "rtree",
     "run_parallel",
 ]

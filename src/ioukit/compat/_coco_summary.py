@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from ioukit._utils.typing import Array
-from ioukit.evaluation._annotations import COUNT_DESCRIPTIONS, Dataset
-from ioukit.evaluation._outcomes import Outcomes
+from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, Dataset
+from ioukit.evaluation._diagnose.outcomes import Outcomes
+from ioukit.evaluation._match.greedy import ClassScore
 from ioukit.evaluation._result import Evaluation
-from ioukit.evaluation._scoring import RECALL_LIMITS, ClassScore, Scores, score_dataset
-from ioukit.evaluation._settings import Settings
+from ioukit.evaluation._score import Scores, score_dataset
+from ioukit.evaluation._score.settings import Settings
 
 _SIZES = ("small", "medium", "large")
 
@@ -32,26 +33,19 @@ def summarize_dataset(
 ) -> dict[str, Any]:
     """`limits` ascend to `settings.max_detections`."""
     pooled = _merge_classes(dataset) if merges_classes else dataset
+    settings = replace(settings, protocol=replace(settings.protocol, recall_limits=tuple(limits)))
     scores = score_dataset(pooled, settings)
-    result = Evaluation(pooled, scores)
+    result = Evaluation(scores)
     for key in ("detections_invalid", *["detections_over_limit"] * warns_of_limit):
         if key in result.counts:
             warnings.warn(f"{COUNT_DESCRIPTIONS[key]}: {result.counts[key]:,}", stacklevel=4)
     summary = cast("dict[str, float | None]", result.summary)
-
-    def compute_recall(limit: int) -> float | None:
-        if limit in RECALL_LIMITS:
-            return summary[f"AR{limit}"]
-        limited = score_dataset(pooled, replace(settings, max_detections=limit))
-        return Evaluation(pooled, limited).average_recall
-
     metrics: dict[str, Any] = {
         "map": summary["AP"],
         "map_50": summary["AP50"],
         "map_75": summary["AP75"],
         **{f"map_{size}": summary[f"AP{size[0]}"] for size in _SIZES},
-        **{f"mar_{limit}": compute_recall(limit) for limit in limits[:-1]},
-        f"mar_{limits[-1]}": result.average_recall,
+        **{f"mar_{limit}": summary[f"AR{limit}"] for limit in limits},
         **{f"mar_{size}": summary[f"AR{size[0]}"] for size in _SIZES},
     }
     aps = recalls = None
@@ -61,7 +55,7 @@ def summarize_dataset(
     metrics |= {"map_per_class": aps, f"mar_{limits[-1]}_per_class": recalls}
     for key, value in metrics.items():
         metrics[key] = torch.from_numpy(np.array(value, np.float32)).nan_to_num(-1)
-    return metrics | (_compute_extended_summary(pooled, scores, limits) if is_extended else {})
+    return metrics | (_compute_extended_summary(scores, limits) if is_extended else {})
 
 
 def _merge_classes(dataset: Dataset) -> Dataset:
@@ -72,26 +66,24 @@ def _merge_classes(dataset: Dataset) -> Dataset:
     return replace(dataset, ground_truth=objects, detections=detections, classes=[0])
 
 
-def _compute_extended_summary(
-    dataset: Dataset, scores: Scores, limits: Sequence[int]
-) -> dict[str, Any]:
+def _compute_extended_summary(scores: Scores, limits: Sequence[int]) -> dict[str, Any]:
     """Return COCOeval's arrays, for T thresholds, R recalls, K classes, A areas and M limits."""
-    settings, outcomes = scores.settings, Outcomes(dataset, scores, 0)
-    assert dataset.detections.scores is not None
-    area_ranges, recalls = settings.protocol.area_ranges, np.array(settings.recall_points)
+    dataset, settings, outcomes = scores.dataset, scores.settings, Outcomes(scores, 0)
+    area_ranges = list(settings.protocol.area_ranges.values())
+    recalls = np.array(settings.recall_points)
     shape = len(settings.thresholds), len(recalls), len(dataset.classes)
     precision, confidence = np.full((2, *shape, len(area_ranges), len(limits)), -1.0)
     recall = precision[:, 0].copy()
-    areas = outcomes.geometry.detections.areas
+    areas = outcomes.search.geometry.detections.areas
     if areas is None:  # the shapes have no metrics by size
         area_ranges, areas = area_ranges[:1], np.zeros(len(dataset.detections))
     for (a, (low, high)), (m, limit) in product(enumerate(area_ranges), enumerate(limits)):
-        protocol = replace(settings.protocol, area_ranges=((low, high),))
+        protocol = replace(settings.protocol, area_ranges={"": (low, high)})
         selected = replace(settings, protocol=protocol, max_detections=limit)
         is_in_range = (low <= areas) & (areas <= high)
         for k, score in enumerate(score_dataset(dataset, selected).by_class):
             if score.is_counted.any():
-                curves = _sample_curves(score, is_in_range, dataset.detections.scores, recalls)
+                curves = _sample_curves(score, is_in_range, dataset.scores, recalls)
                 precision[:, :, k, a, m], confidence[:, :, k, a, m] = curves
                 recall[:, k, a, m] = score.recall[0]
     return {
@@ -130,7 +122,7 @@ def _compute_overlap_matrices(outcomes: Outcomes) -> dict[tuple[int, Any], Any]:
         objects = _group_by_image(score.object_rows, dataset.ground_truth.image_indices)
         for image in detections.keys() & objects.keys():
             rows, columns = np.meshgrid(detections[image], objects[image], indexing="ij")
-            overlaps = outcomes.compute_overlaps(rows.ravel(), columns.ravel())
+            overlaps = outcomes.search.compute_overlaps(rows.ravel(), columns.ravel())
             matrices[image, name] = torch.from_numpy(overlaps.reshape(rows.shape)).float()
     return matrices
 

@@ -11,16 +11,18 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
+from ioukit._evaluation_options import IouType
 from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure, get_measure
+from ioukit._migrations.states import EVALUATION_VERSION, get_state_version
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.validation import validate_integer
 from ioukit.compat._coco_summary import summarize_dataset
-from ioukit.evaluation._annotations import NO_AREA, Dataset, IouType
-from ioukit.evaluation._geometry import check_measure
+from ioukit.evaluation._data.annotations import NO_AREA, Dataset
+from ioukit.evaluation._data.shapes import resolve_fmt
+from ioukit.evaluation._match.geometry import check_measure
 from ioukit.evaluation._samples import Sample, build_dataset, copy_samples, interleave_shards
-from ioukit.evaluation._settings import Settings, validate_fmt, validate_iou_type
-from ioukit.evaluation._state import STATE_VERSION, get_state_version
+from ioukit.evaluation._score.settings import Settings
 
 __all__ = ["MeanAveragePrecision"]
 
@@ -91,9 +93,7 @@ class MeanAveragePrecision(Metric):
         if fmt is not None and box_format not in ("xyxy", fmt):
             raise ValueError(f"give box_format or fmt, not both; got {box_format!r} and {fmt!r}")
         self.iou_type = (iou_type,) if isinstance(iou_type, str) else tuple(iou_type)
-        for name in self.iou_type or ("",):
-            validate_iou_type(name, fmt)
-        self.box_format, self.measure = validate_fmt(fmt or box_format), get_measure(measure)
+        self.box_format, self.measure = resolve_fmt("bbox", fmt or box_format), get_measure(measure)
         # torchmetrics' defaults are rounded to float32, which moves mAP slightly.
         self.iou_thresholds = _fill_default(iou_thresholds, 0.5, 0.95, 10)
         self.rec_thresholds = _fill_default(rec_thresholds, 0, 1, 101)
@@ -105,9 +105,8 @@ class MeanAveragePrecision(Metric):
         )
         self.class_metrics, self.extended_summary = class_metrics, extended_summary
         self.average = average
-        self._build_settings()  # fails now, not after an epoch
-        for shape_format in self._get_formats().values():
-            check_measure(self.measure, shape_format)
+        for name in self.iou_type or ("",):  # at construction, so that errors precede training
+            check_measure(self._build_settings(name).measure, resolve_fmt(name, self.box_format))
         self.add_state("batches", default=[], dist_reduce_fx=None)
 
     def update(
@@ -121,7 +120,7 @@ class MeanAveragePrecision(Metric):
             target: The same without scores. Each may have "iscrowd", "area" and "ignore", as (M,).
         """
         samples = {
-            fmt: copy_samples(_drop_image_ids(preds), _drop_image_ids(target), fmt)
+            fmt: copy_samples(_drop_image_ids(preds), _drop_image_ids(target), fmt, {})
             for fmt in self._get_formats().values()
         }
         images = (image for batch in samples.values() for sample in batch for image in sample)
@@ -151,7 +150,7 @@ class MeanAveragePrecision(Metric):
         for iou_type, dataset in datasets.items():
             summary = summarize_dataset(
                 dataset,
-                self._build_settings(),
+                self._build_settings(iou_type),
                 self.max_detection_thresholds,
                 merges_classes=self.average == "micro",
                 has_class_metrics=self.class_metrics,
@@ -190,11 +189,12 @@ class MeanAveragePrecision(Metric):
         self.batches = [_encode_samples(samples)]
 
     def _get_formats(self) -> dict[str, str]:
-        return {x: "mask" if x == "segm" else self.box_format for x in self.iou_type}
+        return {x: resolve_fmt(x, self.box_format) for x in self.iou_type}
 
-    def _build_settings(self) -> Settings:
+    def _build_settings(self, iou_type: str) -> Settings:
         return Settings.from_arguments(
             self.measure,
+            iou_type=iou_type,
             thresholds=self.iou_thresholds,
             max_detections=self.max_detection_thresholds[-1],
             recall_points=self.rec_thresholds,
@@ -242,7 +242,7 @@ def _drop_image_ids(images: Any) -> Any:
 
 def _encode_samples(samples: Mapping[str, list[Sample]]) -> Tensor:
     """Use MessagePack, since unpickling a checkpoint's state could run code."""
-    state = {"version": STATE_VERSION, "samples": samples}
+    state = {"version": EVALUATION_VERSION, "samples": samples}
     content = bytearray(msgspec.msgpack.encode(state, enc_hook=_encode_array))
     return torch.frombuffer(content, dtype=torch.uint8)
 

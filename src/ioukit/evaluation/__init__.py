@@ -1,11 +1,11 @@
 """Mean average precision (mAP) by any measure, from files or from arrays."""
 
+from ioukit._evaluation_options import ProtocolName
 from ioukit.evaluation._comparison import Comparison, compare_results
-from ioukit.evaluation._confusion import ImageCounts
-from ioukit.evaluation._errors import ErrorMetrics
+from ioukit.evaluation._diagnose.confusion import ImageCounts
+from ioukit.evaluation._diagnose.errors import ErrorMetrics
 from ioukit.evaluation._evaluate import evaluate
 from ioukit.evaluation._metric import AveragePrecision
-from ioukit.evaluation._protocols import ProtocolName
 from ioukit.evaluation._result import Evaluation, Matches, Summary
 
 __all__ = [

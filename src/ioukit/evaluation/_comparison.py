@@ -9,10 +9,11 @@ import numpy as np
 from ioukit._backends.host import collect_parallel
 from ioukit._utils.typing import Array
 from ioukit._utils.validation import validate_integer
-from ioukit.evaluation._annotations import Id, format_sample
-from ioukit.evaluation._bootstrap import build_rankings, compute_weighted_map
-from ioukit.evaluation._outcomes import Outcomes
+from ioukit.evaluation._data.annotations import Id, format_sample
+from ioukit.evaluation._diagnose.bootstrap import build_rankings, compute_weighted_map
+from ioukit.evaluation._diagnose.outcomes import Outcomes
 from ioukit.evaluation._result import Evaluation
+from ioukit.evaluation._score.settings import check_same_settings
 
 _MAX_RESAMPLE_COUNT = 1_000_000
 # Resamples in one native call. It bounds memory and the latency of Ctrl-C.
@@ -72,7 +73,8 @@ def compare_results(
         resample_count, "resample_count", minimum=2, maximum=_MAX_RESAMPLE_COUNT
     )
     generator = np.random.default_rng(validate_integer(seed, "seed", minimum=0))
-    _check_settings(baseline, candidate)
+    expected, actual = (x._settings.describe() for x in (baseline, candidate))
+    check_same_settings(expected, actual, "baseline and candidate")
     images, candidate_indices = _pair_images(baseline, candidate)
     image_count = len(images)
     inputs = (baseline, np.arange(baseline.images)), (candidate, candidate_indices)
@@ -86,7 +88,7 @@ def compare_results(
             f"images; got {image_count}"
         )
 
-    rankings = [build_rankings(x._dataset, x._scores, indices) for x, indices in inputs]
+    rankings = [build_rankings(x._scores, indices) for x, indices in inputs]
     recall_points = baseline._settings.recall_points
     differences = np.empty(resample_count)
     completed = 0
@@ -124,22 +126,6 @@ def _draw_weights(generator: np.random.Generator, image_count: int) -> Array:
     return counts.reshape(image_count, _BATCH_SIZE).astype(np.int32)
 
 
-def _check_settings(baseline: Evaluation, candidate: Evaluation) -> None:
-    expected, actual = (
-        x._settings.to_arguments() | {"measure": repr(x.measure), "iou_type": x.iou_type}
-        for x in (baseline, candidate)
-    )
-    for name, value in expected.items():
-        if actual[name] != value:
-            values = (
-                format_sample(x) if isinstance(x, tuple) else x for x in (value, actual[name])
-            )
-            raise ValueError(
-                f"baseline and candidate must have the same {name}; got "
-                f"{' and '.join(map(str, values))}"
-            )
-
-
 def _pair_images(baseline: Evaluation, candidate: Evaluation) -> tuple[list[Id], Array]:
     """Return the images of both, the baseline's first, and the index of each of the candidate's.
 
@@ -174,10 +160,10 @@ def _check_ground_truth(images: list[Id], *inputs: tuple[Evaluation, Array]) -> 
     class_numbers = {name: number for number, name in enumerate(names[0])}
     checksums = []
     for result, image_indices in inputs:
-        outcomes, dataset = Outcomes(result._dataset, result._scores, 0), result._dataset
+        outcomes, dataset = Outcomes(result._scores, 0), result._dataset
         rows = np.flatnonzero(outcomes.is_counted)
         numbers = np.array([class_numbers.get(name, -1) for name in dataset.classes], np.int64)
-        bounds = outcomes.geometry.objects.bounds[rows, :4]
+        bounds = outcomes.search.geometry.objects.bounds[rows, :4]
         columns = np.ones(len(rows)), numbers[dataset.ground_truth.class_indices[rows]]
         sums = np.zeros((len(images), 6))
         table = np.column_stack([*columns, np.where(np.isfinite(bounds), abs(bounds), 0)])

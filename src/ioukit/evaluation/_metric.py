@@ -3,42 +3,32 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
+from ioukit._evaluation_options import ScoringOptions, expand_options
 from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure
-from ioukit.evaluation._annotations import Id, IouType
-from ioukit.evaluation._geometry import check_measure
-from ioukit.evaluation._protocols import LVIS, ProtocolName
-from ioukit.evaluation._readers import arrays
+from ioukit._migrations.states import EVALUATION_VERSION, get_max_detections
+from ioukit.evaluation._data.annotations import Id
+from ioukit.evaluation._data.shapes import resolve_fmt
+from ioukit.evaluation._match.geometry import check_measure
+from ioukit.evaluation._read import arrays
 from ioukit.evaluation._result import Evaluation
 from ioukit.evaluation._samples import Sample, build_dataset, copy_samples, interleave_shards
-from ioukit.evaluation._scoring import score_dataset
-from ioukit.evaluation._settings import (
-    MaxDetections,
-    RecallPoints,
-    Settings,
-    Thresholds,
-    validate_fmt,
-    validate_iou_type,
-)
-from ioukit.evaluation._state import STATE_VERSION, get_state_version
+from ioukit.evaluation._score import score_dataset
+from ioukit.evaluation._score.protocols import LVIS
+from ioukit.evaluation._score.settings import Settings, check_same_settings
 
 
 class AveragePrecision:
     """Accumulate detections and ground truth batch by batch, and compute mAP.
 
+    max_detections="auto" is resolved by `compute`, over all images. "lvis" needs `ik.evaluate`.
+
     Args:
         measure: Called with the detection first.
-        iou_type: "bbox" measures each image's "boxes", and "segm" its "masks".
-        protocol: "coco", "voc07", "voc12" or "dota".
-        thresholds: By default, the protocol's. A dict gives each class one threshold.
-        max_detections: The limit for each image and class, or None. "auto" is resolved by
-            `compute`, over all images, as for `ik.evaluate`.
-        inclusive: Count both end pixels of an axis-aligned box. By default, as the protocol does.
-        recall_points: 11, 40 (KITTI's), 101, "all" or a list. By default, the protocol's.
-        use_crowds: If False, crowd regions are ordinary objects, as CVAT's brush masks need.
         fmt: The format of all boxes.
+        **options: Those of `ik.evaluate` that set how to match and score.
 
     >>> metric = ik.AveragePrecision("giou")
     >>> target = [{"boxes": [[0, 0, 10, 10]], "labels": [0]}]
@@ -51,25 +41,16 @@ class AveragePrecision:
         self,
         measure: Measure | str = "iou",
         *,
-        iou_type: IouType = "bbox",
-        protocol: ProtocolName = "coco",
-        thresholds: Thresholds = None,
-        max_detections: MaxDetections = "auto",
-        inclusive: bool | None = None,
-        recall_points: RecallPoints = None,
-        use_crowds: bool = True,
         fmt: FormatName = "xyxy",
+        **options: Unpack[ScoringOptions],
     ) -> None:
-        settings = Settings.from_arguments(
-            measure, protocol, thresholds, max_detections, inclusive, recall_points, use_crowds
-        )
+        settings = Settings.from_arguments(measure, **options)
         if settings.protocol is LVIS:
             raise ValueError(
                 "protocol='lvis' requires the fields of an LVIS annotation file. Use ik.evaluate"
             )
-        validate_iou_type(iou_type, fmt)
-        self._settings, self._fmt = settings, "mask" if iou_type == "segm" else validate_fmt(fmt)
-        check_measure(settings.measure, self._fmt)  # fails now, not after an epoch
+        self._settings, self._fmt = settings, resolve_fmt(settings.options["iou_type"], fmt)
+        check_measure(settings.measure, self._fmt)  # at construction, so errors precede training
         self.reset()
 
     def reset(self) -> None:
@@ -92,7 +73,7 @@ class AveragePrecision:
             target: Each has "boxes" (M, 4) and "labels" (M,). It may have "iscrowd", "area",
                 "difficult" and "ignore", each (M,), and one "image_id".
         """
-        samples = copy_samples(preds, target, self._fmt)
+        samples = copy_samples(preds, target, self._fmt, self._settings.protocol.extra_columns)
         batch_ids: set[Id] = set()
         for index, (_, objects) in enumerate(samples):
             if (image_id := objects.get("image_id")) is None:
@@ -117,7 +98,7 @@ class AveragePrecision:
         for other in others:
             if not isinstance(other, AveragePrecision):
                 raise TypeError(f"merge takes AveragePrecision objects; got {type(other).__name__}")
-            self._check_settings(other._describe_settings())
+            check_same_settings(self._describe(), other._describe(), "merged metrics")
         self._add_samples([sample for other in others for sample in other._samples])
         return self
 
@@ -136,20 +117,20 @@ class AveragePrecision:
         distributed = sys.modules.get("torch.distributed")
         if gather and distributed and distributed.is_available() and distributed.is_initialized():
             states: list[Any] = [None] * distributed.get_world_size(group)
-            distributed.all_gather_object(states, (self._describe_settings(), samples), group)
+            distributed.all_gather_object(states, (self._describe(), samples), group)
             for description, _ in states:
-                self._check_settings(description)
+                check_same_settings(self._describe(), description, "the metrics of all ranks")
             samples = interleave_shards([shard for _, shard in states])
         distinct = _deduplicate(samples)
         dataset = build_dataset(distinct, self._fmt)
         dataset.counts["images_repeated"] = len(samples) - len(distinct)
         settings = replace(self._settings, max_detections=self._max_detections)
-        return Evaluation(dataset, score_dataset(dataset, settings))
+        return Evaluation(score_dataset(dataset, settings))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the images added so far, as built-in types that JSON and `torch.load` accept."""
         return {
-            "version": STATE_VERSION,
+            "version": EVALUATION_VERSION,
             "fmt": self._fmt,
             "max_detections": self._max_detections,
             "preds": [arrays.convert_to_lists(x) for x, _ in self._samples],
@@ -165,13 +146,14 @@ class AveragePrecision:
         Args:
             state: The result of `state_dict`.
         """
-        limit = 100 if get_state_version(state) == 1 else state["max_detections"]
+        limit = get_max_detections(state)
         if (state["fmt"] == "mask") != (self._fmt == "mask"):
             expected, actual = ("segm", "bbox") if self._fmt == "mask" else ("bbox", "segm")
             raise ValueError(f"the state must have iou_type={expected!r}; got {actual!r}")
         if state["fmt"] != self._fmt:
             raise ValueError(f"the state must have fmt={self._fmt!r}; got {state['fmt']!r}")
-        samples = copy_samples(state["preds"], state["target"], self._fmt)
+        columns = self._settings.protocol.extra_columns
+        samples = copy_samples(state["preds"], state["target"], self._fmt, columns)
         _deduplicate(samples)  # raises before any image is removed
         self.reset()
         self._add_samples(samples)
@@ -180,21 +162,18 @@ class AveragePrecision:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "version": STATE_VERSION,
-            "arguments": self._settings.to_arguments() | self._get_shape_arguments(),
+            "version": EVALUATION_VERSION,
+            "arguments": self._settings.to_arguments()
+            | ({} if self._fmt == "mask" else {"fmt": self._fmt}),
             "max_detections": self._max_detections,
             "images": self._samples,
         }
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        version = get_state_version(state)
+        limit = get_max_detections(state)
         AveragePrecision.__init__(self, **state["arguments"])
         self._add_samples(state["images"])
-        if version > 1:
-            self._max_detections = state["max_detections"]
-
-    def _get_shape_arguments(self) -> dict[str, str]:
-        return {"iou_type": "segm"} if self._fmt == "mask" else {"fmt": self._fmt}
+        self._max_detections = limit
 
     def _add_samples(self, samples: list[Sample]) -> None:
         """Repeats stay until `compute`, which counts them. A conflict is raised now."""
@@ -204,25 +183,16 @@ class AveragePrecision:
         self._samples.extend(samples)
         self._image_ids |= image_ids
 
-    def _describe_settings(self) -> dict[str, Any]:
-        return self._settings.to_arguments() | {
-            "measure": repr(self._settings.measure),
+    def _describe(self) -> dict[str, Any]:
+        return self._settings.describe() | {
             "max_detections": self._max_detections,
-            "iou_type": "segm" if self._fmt == "mask" else "bbox",
             "fmt": self._fmt,
         }
-
-    def _check_settings(self, description: Mapping[str, Any]) -> None:
-        for name, value in self._describe_settings().items():
-            if description[name] != value:
-                raise ValueError(
-                    f"metrics must have the same {name} to be combined; got {value} and "
-                    f"{description[name]}"
-                )
 
 
 # Pickles refer to the public module.
 AveragePrecision.__module__ = "ioukit.evaluation"
+expand_options(AveragePrecision, AveragePrecision.__init__, ScoringOptions)
 
 
 def _deduplicate(samples: Iterable[Sample]) -> list[Sample]:

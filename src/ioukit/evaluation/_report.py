@@ -6,9 +6,8 @@ from itertools import batched
 from typing import TYPE_CHECKING, cast
 
 from ioukit._utils.names import escape_controls, get_display_name
-from ioukit.evaluation._annotations import COUNT_DESCRIPTIONS
-from ioukit.evaluation._confusion import DEFAULT_MIN_SCORE
-from ioukit.evaluation._protocols import get_protocol
+from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS
+from ioukit.evaluation._diagnose.confusion import DEFAULT_MIN_SCORE
 
 if TYPE_CHECKING:
     from ioukit.evaluation._result import Evaluation
@@ -20,7 +19,7 @@ def format_condition(result: "Evaluation", threshold: float | None = None) -> st
     """Return the condition for a match, such as "IoU >= 0.5"."""
     index, thresholds = result.threshold_index(threshold), result.thresholds
     value = "the class's threshold" if isinstance(thresholds, dict) else f"{thresholds[index]:g}"
-    relation = ">" if get_protocol(result.protocol).is_strict else ">="
+    relation = ">" if result._settings.protocol.is_strict else ">="
     return f"{get_display_name(result.measure.name)} {relation} {value}"
 
 
@@ -59,16 +58,16 @@ def format_diagnosis(result: "Evaluation", escape: Escape) -> str:
 
 
 def _format_classes(result: "Evaluation", escape: Escape) -> list[str]:
-    rows, excluded = [], []
+    rows, excluded, keys = [], [], result._settings.protocol.table_keys
     for name, row in result.per_class.items():
         if row["objects"] or row["detections"]:
             best = row["best_f1"]
-            metrics = [row["AP"], row["AP50"], row["AP75"], best["f1"], best["score"]]
+            metrics = [*map(row.get, keys), best["f1"], best["score"]]
             counts = f"{row['objects']:,}", f"{row['detections']:,}"
             rows.append([escape(name), *counts, *map(_format_metric, metrics)])
             if not row["objects"]:
                 excluded.append(escape(name))
-    headings = "Class", "Objects", "Detections", "AP", "AP50", "AP75", "F1", "At score"
+    headings = "Class", "Objects", "Detections", *keys, "F1", "At score"
     lines = _format_table(headings, rows)
     if excluded:
         names = ", ".join(excluded[:5]) + (", ..." if len(excluded) > 5 else "")
@@ -88,7 +87,7 @@ def _format_settings(result: "Evaluation", escape: Escape) -> list[str]:
         f"{result.images:,} images, {result.images_with_detections:,} with detections",
         f"Detection limit (--max-detections): {result.max_detections or 'none'}",
     ]
-    if (points := result.recall_points) != get_protocol(result.protocol).recall_points:
+    if (points := result.recall_points) != result._settings.protocol.recall_points:
         lines.append(f"Recall points: {points if isinstance(points, str) else len(points)}")
     lines += [f"{COUNT_DESCRIPTIONS[key]}: {x:,}" for key, x in result.counts.items()]
     return lines + list(map(escape, result.notes))

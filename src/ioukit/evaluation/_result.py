@@ -7,23 +7,22 @@ from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
+from ioukit._migrations.states import pad_match_columns
 from ioukit._utils.typing import Array
 from ioukit._utils.validation import validate_integer, validate_number
-from ioukit.evaluation import _errors
-from ioukit.evaluation._annotations import COUNT_DESCRIPTIONS, Dataset, Id, Instances
-from ioukit.evaluation._confusion import (
+from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, Id, Instances, take_flags
+from ioukit.evaluation._diagnose import errors as _errors
+from ioukit.evaluation._diagnose.confusion import (
     DEFAULT_MIN_SCORE,
     ImageCounts,
     count_confusions,
     rank_images,
 )
-from ioukit.evaluation._outcomes import MISSED, OUTCOME_NAMES, Outcomes
-from ioukit.evaluation._protocols import CURVE_RECALLS
+from ioukit.evaluation._diagnose.outcomes import MISSED, OUTCOME_NAMES, Outcomes
+from ioukit.evaluation._match.greedy import CURVE_RECALLS, ClassScore
 from ioukit.evaluation._report import format_result
-from ioukit.evaluation._scoring import RECALL_LIMITS, ClassScore, Scores, take_flags
+from ioukit.evaluation._score import Scores
 from ioukit.evaluation._state import decode_result, encode_result
-
-_AREA_INDICES = {"s": 1, "m": 2, "l": 3}
 
 
 class Summary(TypedDict):
@@ -63,7 +62,6 @@ class Matches(NamedTuple):
     overlap: Array
     outcome: Array
     """One of "true", "false", "ignored", "capped", "skipped" and "missed"."""
-    # The defaults let pickles from release 0.2.0 load.
     error: Array = np.empty(0, np.object_)
     """A key of `analyze_errors`, or None."""
     nearest_object: Array = np.empty(0, np.int64)
@@ -96,27 +94,31 @@ class Evaluation:
         recalls: (101,): the recalls at which `curves` are sampled.
     """
 
-    def __init__(self, dataset: Dataset, scores: Scores) -> None:
+    def __init__(self, scores: Scores) -> None:
+        dataset, protocol = scores.dataset, scores.settings.protocol
         self._dataset, self._scores, self._settings = dataset, scores, scores.settings
-        self.measure, self.protocol = self._settings.measure, self._settings.protocol.name
-        self.iou_type = "bbox" if dataset.ground_truth.shapes.masks is None else "segm"
+        self.measure, self.protocol = self._settings.measure, protocol.name
+        self.iou_type = self._settings.options["iou_type"]
         self.thresholds = copy(self._settings.thresholds)
         self.recall_points = self._settings.recall_points
         self.classes = list(dataset.classes)
         self.max_detections = cast("int | None", self._settings.max_detections)
         self.recalls = CURVE_RECALLS.copy()
         self.images = len(dataset.images)
-        self.counts = {key: scores.counts[key] for key in COUNT_DESCRIPTIONS if scores.counts[key]}
-        self.notes = list(scores.notes)
-        self.summary = self._compute_summary()
+        self.counts = {
+            key: dataset.counts[key] for key in COUNT_DESCRIPTIONS if dataset.counts[key]
+        }
+        self.notes = list(dataset.notes)
+        summary = protocol.compute_summary(dataset, scores.by_class, self._settings.find_threshold)
+        self.summary = cast("Summary", summary)
         recalls = [x.recall[0] for x in _filter_scored(scores.by_class)]
         self.average_recall = float(np.mean(recalls)) if recalls else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return encode_result(self._dataset, self._scores)
+        return encode_result(self._scores)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        Evaluation.__init__(self, *decode_result(state))
+        Evaluation.__init__(self, decode_result(state))
 
     def __repr__(self) -> str:
         metrics = cast("dict[str, float | None]", self.summary)
@@ -138,7 +140,7 @@ class Evaluation:
         counts = np.bincount(self._dataset.detections.class_indices, minlength=len(classes))
         return {
             name: {
-                **self._compute_means([score]),
+                **self._settings.protocol.compute_metrics([score], self._settings.find_threshold),
                 "objects": int(score.is_counted.sum()),
                 "detections": int(count),
                 "best_f1": self._compute_best_f1([score], self.threshold_index()),
@@ -194,15 +196,12 @@ class Evaluation:
         """
         dataset = self._dataset
         objects, detections = dataset.ground_truth, dataset.detections
-        assert detections.scores is not None
         outcomes = self._find_outcomes(threshold)
         errors = _errors.classify_errors(outcomes)
-        matched, missed = (
-            np.flatnonzero(outcomes.object_rows >= 0),
-            np.flatnonzero(outcomes.is_missed),
-        )
+        matched = np.flatnonzero(outcomes.object_rows >= 0)
+        missed = np.flatnonzero(outcomes.is_missed)
         overlaps = np.full(len(detections), np.nan)
-        overlaps[matched] = outcomes.compute_overlaps(matched, outcomes.object_rows[matched])
+        overlaps[matched] = outcomes.search.compute_overlaps(matched, outcomes.object_rows[matched])
 
         def pad_column(values: Array, fill: float) -> Array:
             return np.append(values, np.full(len(missed), fill))
@@ -219,7 +218,7 @@ class Evaluation:
             label=labels[class_indices],
             detection=pad_column(_get_positions(detections), -1),
             object=object_positions[np.append(outcomes.object_rows, missed)],
-            score=pad_column(detections.scores, np.nan),
+            score=pad_column(dataset.scores, np.nan),
             overlap=pad_column(overlaps, np.nan),
             outcome=np.array(OUTCOME_NAMES, object)[pad_column(outcomes.codes, MISSED)],
             error=np.array([*_errors.ERROR_NAMES, None], object)[
@@ -317,51 +316,20 @@ class Evaluation:
         }
 
     def _find_outcomes(self, threshold: float | None) -> Outcomes:
-        return Outcomes(self._dataset, self._scores, self.threshold_index(threshold))
-
-    def _compute_summary(self) -> Summary:
-        scores = self._scores.by_class
-        metrics = self._compute_means(scores)
-        for group in self._settings.protocol.frequency_groups:
-            frequencies = self._dataset.class_frequencies or []
-            members = [scores[i] for i, frequency in enumerate(frequencies) if frequency == group]
-            metrics[f"AP{group}"] = self._compute_means(members)["AP"]
-        return cast("Summary", metrics)
-
-    def _compute_means(self, scores: list[ClassScore]) -> dict[str, float | None]:
-        scores = _filter_scored(scores)
-        ap, recall = np.array([x.ap for x in scores]), np.array([x.recall for x in scores])
-        limited_recall = np.array([x.limited_recall for x in scores])
-
-        def average(table: Array, row: int, column: int | slice | None = slice(None)) -> Any:
-            if not scores or row >= table.shape[1] or column is None:
-                return None
-            values = table[:, row, column]
-            values = values[~np.isnan(values)]
-            return float(values.mean()) if values.size else None
-
-        return {
-            "AP": average(ap, 0),
-            "AP50": average(ap, 0, self._settings.find_threshold(0.5)),
-            "AP75": average(ap, 0, self._settings.find_threshold(0.75)),
-            **{f"AP{size}": average(ap, row) for size, row in _AREA_INDICES.items()},
-            **{f"AR{limit}": average(limited_recall, i) for i, limit in enumerate(RECALL_LIMITS)},
-            **{f"AR{size}": average(recall, row) for size, row in _AREA_INDICES.items()},
-        }
+        return Outcomes(self._scores, self.threshold_index(threshold))
 
     def _compute_best_f1(
         self, scores: list[ClassScore], threshold_index: int
     ) -> dict[str, float | None]:
         if not (scores := _filter_scored(scores)):
             return dict.fromkeys(["f1", "score", "precision", "recall"])
-        confidences = self._dataset.detections.scores
-        assert confidences is not None
+        confidences, flags = self._dataset.scores, self._dataset.detections.is_ignored_if_unmatched
         true_rows, false_rows = [], []
         for score in scores:
             rows, indices = score.get_matches(threshold_index)
             true_rows.append(rows[score.is_counted[indices]])
             unmatched = np.setdiff1d(score.detection_rows, rows, assume_unique=True)
-            false_rows.append(unmatched[~take_flags(self._scores.is_exempt, unmatched)])
+            false_rows.append(unmatched[~take_flags(flags, unmatched)])
         true_keys, false_keys = (
             np.sort(-confidences[np.concatenate(rows)]) for rows in (true_rows, false_rows)
         )
@@ -383,6 +351,7 @@ class Evaluation:
 
 # Pickles refer to the public module.
 Evaluation.__module__ = Matches.__module__ = "ioukit.evaluation"
+pad_match_columns(Matches)
 
 
 def _filter_scored(scores: list[ClassScore]) -> list[ClassScore]:

@@ -4,21 +4,24 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
-from ioukit.evaluation._alignment import AlignmentOptions, align_inputs
-from ioukit.evaluation._alignment.format_checks import check_mask_sizes
-from ioukit.evaluation._annotations import Dataset
-from ioukit.evaluation._readers import arrays
-from ioukit.evaluation._readers.validation import validate_rows
+from ioukit.evaluation._align import align_inputs
+from ioukit.evaluation._align.format_checks import check_mask_sizes
+from ioukit.evaluation._data.annotations import Dataset
+from ioukit.evaluation._read import arrays, pair_inputs
+from ioukit.evaluation._read.validation import validate_rows
 
 Sample = tuple[arrays.ImageArrays, arrays.ImageArrays]
 """One image's detections and ground truth."""
 
 
 def copy_samples(
-    preds: Sequence[Mapping[str, Any]], target: Sequence[Mapping[str, Any]], fmt: str
+    preds: Sequence[Mapping[str, Any]],
+    target: Sequence[Mapping[str, Any]],
+    fmt: str,
+    extra_columns: arrays.RowShapes,
 ) -> list[Sample]:
-    detections = arrays.copy_images(preds, "preds", "detection", fmt)
-    objects = arrays.copy_images(target, "target", "truth", fmt)
+    detections = arrays.copy_images(preds, "preds", "detection", fmt, extra_columns)
+    objects = arrays.copy_images(target, "target", "truth", fmt, extra_columns)
     if len(detections) != len(objects):
         raise ValueError(
             f"preds and target must have one dict for each image; got {len(detections)} and "
@@ -42,9 +45,8 @@ def copy_samples(
 def build_dataset(samples: Sequence[Sample], fmt: str) -> Dataset:
     ground_truth = arrays.stack_images([x for _, x in samples], "target", "truth", fmt)
     detections = arrays.stack_images([x for x, _ in samples], "preds", "detection", fmt)
-    arrays.pair_images(ground_truth, detections)
-    arrays.count_unscored_masks(ground_truth, detections)
-    return align_inputs(ground_truth, detections, AlignmentOptions())
+    pair_inputs(ground_truth, detections)
+    return align_inputs(ground_truth, detections, {})
 
 
 def interleave_shards(shards: list[list[Sample]]) -> list[Sample]:

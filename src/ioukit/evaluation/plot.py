@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ioukit.evaluation._confusion import DEFAULT_MIN_SCORE
+from ioukit.evaluation._diagnose.confusion import DEFAULT_MIN_SCORE
 from ioukit.evaluation._report import format_condition
 from ioukit.evaluation._result import Evaluation
 

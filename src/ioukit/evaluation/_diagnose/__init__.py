@@ -1,0 +1,1 @@
+"""Explain and compare results, from their matches."""

@@ -1,0 +1,1 @@
+"""Measure pairs of a detection and an object, and match them."""

@@ -1,0 +1,172 @@
+"""Find and read annotation files."""
+
+import codecs
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from ioukit.evaluation._data.annotations import (
+    Annotations,
+    Progress,
+    Role,
+    format_sample,
+    ignore_progress,
+)
+
+MAX_INPUT_BYTES = 16 << 30
+"""For a file or a directory. 300 results for each of 80,000 images take about 3 GB."""
+
+IMAGE_EXTENSION = re.compile(
+    r"\.(jpe?g|jp2|jfif|png|bmp|tiff?|webp|gif|p[bgpf]m|hei[cf]|avif|dng|mpo|dcm)$", re.IGNORECASE
+)
+# Labeling tools write these beside the labels.
+_METADATA_FILE = re.compile(
+    r"((predefined_)?classes|labels|readme(\.\w+)?)\.txt", re.IGNORECASE | re.ASCII
+)
+
+
+@dataclass(frozen=True)
+class Input:
+    """One of `ik.evaluate`'s two inputs, with its options."""
+
+    role: Role
+    source: Any
+    file_format: str | None = None
+    class_names: Any = None
+    fmt: str | None = None
+    progress: Progress = ignore_progress
+    iou_type: str = "bbox"
+    extra_columns: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The protocol's columns, each with the shape of one row."""
+    ground_truth: Annotations | None = None
+    """For detections: the other input, whose image sizes their polygons need."""
+
+    @property
+    def has_scores(self) -> bool:
+        return self.role == "detection"
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.source) if isinstance(self.source, str | os.PathLike) else None
+
+    @property
+    def name(self) -> str:
+        """The input's name in error messages."""
+        return str(self.path or ("detections" if self.has_scores else "truth"))
+
+    @cached_property
+    def file_list(self) -> "FileList":
+        return list_files(Path(self.source), self.class_names)
+
+    def has_suffix(self, *suffixes: str) -> bool:
+        path = self.path
+        return path is not None and path.suffix.lower() in suffixes and not path.is_dir()
+
+
+@dataclass(frozen=True)
+class FileList:
+    root: Path
+    """The directory, or the single file, that the user named."""
+    files: list[tuple[Path, str]]
+    """Each file's path, and its relative path without the extension."""
+    skipped_count: int = 0
+
+    def find_label_suffixes(self) -> list[str]:
+        """Return the suffixes of label files at the lowest depth that has any."""
+        entries = {(name.count("/"), path.suffix.lower()) for path, name in self.files}
+        labels = sorted(entry for entry in entries if entry[1] in (".txt", ".xml"))
+        return [suffix for depth, suffix in labels if depth == labels[0][0]]
+
+    def select_suffix(self, suffix: str) -> "FileList":
+        """Keep the files of one type. Only an empty directory may have none."""
+        paths: dict[str, Path] = {}
+        for path, name in self.files:
+            if path.suffix.lower() != suffix:
+                continue
+            if (first := paths.setdefault(strip_image_extension(name), path)) is not path:
+                raise ValueError(f"{first} and {path} are for the same image. Remove one")
+        if self.files and not paths:
+            raise ValueError(
+                f"{self.root} must be a .json file, or a directory of .xml or .txt files; found no "
+                f"{suffix} file, only {format_sample([path.name for path, _ in self.files])}"
+            )
+        _check_size(self.root, sum(path.stat().st_size for path in paths.values()))
+        others = (path.name for path, _ in self.files if path.suffix.lower() != suffix)
+        skipped_count = self.skipped_count + sum(not IMAGE_EXTENSION.search(x) for x in others)
+        return FileList(self.root, [(path, name) for name, path in paths.items()], skipped_count)
+
+
+def strip_image_extension(file_name: str) -> str:
+    """Other dots are part of the name. Backslashes become slashes."""
+    return IMAGE_EXTENSION.sub("", file_name.replace("\\", "/"))
+
+
+def walk_files(directory: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield the files under a directory, except hidden ones, following links without cycles."""
+    if (resolved := directory.resolve()) in ancestors:
+        return
+    for path in sorted(directory.iterdir()):
+        if path.name.startswith(".") or path.name == "__MACOSX":
+            continue
+        if path.is_dir():
+            yield from walk_files(path, ancestors | {resolved})
+        else:
+            yield path
+
+
+def list_files(root: Path, class_names: Any = None) -> FileList:
+    """List a directory recursively, without metadata files such as `class_names`."""
+    if not stat.S_ISDIR(root.stat().st_mode):
+        return FileList(root, [(root, root.stem)])
+    names_path = Path(class_names) if isinstance(class_names, str | os.PathLike) else None
+    entries, skipped_count = [], 0
+    for path in walk_files(root):
+        is_names = names_path and path.name == names_path.name and path.samefile(names_path)
+        if is_names or _METADATA_FILE.fullmatch(path.name):
+            skipped_count += 1
+        else:
+            entries.append((path, "/".join([*path.parts[len(root.parts) : -1], path.stem])))
+    return FileList(root, entries, skipped_count)
+
+
+def open_input(path: Path) -> BufferedReader:
+    """Open a file for binary reading, positioned after any UTF-8 byte order mark."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError(f"{path} must be a regular file")
+    _check_size(path, status.st_size)
+    file = path.open("rb")
+    if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+        file.seek(0)
+    return file
+
+
+def read_bytes(path: Path) -> bytes:
+    with open_input(path) as file:
+        return file.read()
+
+
+def read_lines(path: Path) -> list[str]:
+    lines = []
+    for line_number, line in enumerate(read_bytes(path).splitlines(), 1):
+        try:
+            lines.append(line.decode())
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"{path}, line {line_number}: expected UTF-8 text. Save the file as UTF-8"
+            ) from None
+    return lines
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise ValueError(
+            f"{path} holds {size / 2**30:.1f} GiB, which exceeds the limit of "
+            f"{MAX_INPUT_BYTES / 2**30:g} GiB"
+        )

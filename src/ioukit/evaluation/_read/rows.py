@@ -1,0 +1,152 @@
+"""Collect the rows of many small files into columns."""
+
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ioukit._utils.typing import Array
+from ioukit.evaluation._data.annotations import Annotations, SourceFormat
+from ioukit.evaluation._data.names import normalize_unicode
+from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._read.files import FileList, Input, read_lines
+
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?,?|nan|[-+]?inf", re.IGNORECASE)
+_CLASS_NUMBER = re.compile(r"\+?\d{1,18}(\.0*)?|\d\.\d+e\+0\d", re.ASCII)
+
+
+class RowError(Exception):
+    """States the expected and the actual value. `RowTable` adds the location."""
+
+
+class Row(NamedTuple):
+    class_name: str
+    numbers: list[float]
+    score: float = 0
+    is_difficult: bool = False
+    image_name: str | None = None
+    """Set where a file has the rows of several images."""
+
+
+def parse_number(text: str | None, name: str) -> float:
+    try:
+        return float(text or "")
+    except ValueError:
+        actual = "nothing" if text is None else repr(text[:40])
+        raise RowError(f"expected a number for {name}; got {actual}") from None
+
+
+def parse_coordinates(fields: Sequence[str]) -> list[float]:
+    try:
+        return list(map(float, fields))
+    except ValueError:
+        return [parse_number(field, "each coordinate") for field in fields]
+
+
+def make_column_error(expected: str, fields: Sequence[str], hint: str = "") -> RowError:
+    line = " ".join(fields)
+    excerpt = line if len(line) <= 80 else f"{line[:80]}..."
+    return RowError(
+        f"expected `{expected}`, separated by spaces or tabs; got {len(fields)} "
+        f"column{'s' * (len(fields) > 1)}: {excerpt!r}{hint}"
+    )
+
+
+class RowTable:
+    """A ragged table of rows, which remembers each one's file and line."""
+
+    def __init__(self, request: Input, file_list: FileList, unit: str = "line") -> None:
+        self._request, self._file_list, self._unit = request, file_list, unit
+        self._images: dict[str, int] = {}
+        self._classes: dict[str, int] = {}
+        self._file_index = self._position = 0
+        self._numbers, self._scores, self._integers = array("d"), array("d"), array("i")
+
+    def iterate_files(self, are_images: bool = True) -> Iterator[Path]:
+        """Yield each file, whose rows the caller then adds."""
+        entries = self._file_list.files
+        for index, (path, name) in enumerate(entries):
+            self._file_index, self._position = index, 0
+            if are_images:
+                self._images[name] = index
+            yield path
+            self._request.progress(f"Reading {self._request.name}", index + 1, len(entries))
+
+    def add_row[Item](self, number: int, parse: Callable[[Item], Row | None], item: Item) -> None:
+        """Parse the line or object with a `number` from 1 in the current file."""
+        try:
+            row = parse(item)
+        except RowError as error:
+            raise ValueError(
+                f"{self._format_location(self._file_index, number)}: {error}"
+            ) from None
+        if row is None:
+            return
+        image = self._file_index
+        if row.image_name is not None:
+            image = self._images.setdefault(row.image_name, len(self._images))
+        class_name = normalize_unicode(row.class_name)
+        class_index = self._classes.setdefault(class_name, len(self._classes))
+        location = self._file_index, number, self._position
+        self._integers.extend((image, class_index, row.is_difficult, len(row.numbers), *location))
+        self._numbers.extend(row.numbers)
+        self._scores.append(row.score)
+        self._position += 1
+
+    def add_lines(self, path: Path, parse: Callable[[list[str]], Row | None]) -> None:
+        for number, line in enumerate(read_lines(path), 1):
+            if fields := line.split():
+                self.add_row(number, parse, fields)
+
+    def get_numbers(self) -> tuple[Array, Array]:
+        """Return the concatenated numbers of all rows, and each row's length."""
+        return np.frombuffer(self._numbers), np.array(self._integers[3::7], np.int64)
+
+    def locate(self, row: int) -> str:
+        return self._format_location(self._integers[7 * row + 4], self._integers[7 * row + 5])
+
+    def build_annotations(self, source_format: SourceFormat, shapes: Shapes) -> Annotations:
+        columns = np.array(self._integers, np.int32).reshape(-1, 7).T.copy()
+        annotations = Annotations(
+            image_indices=columns[0],
+            class_indices=columns[1],
+            shapes=shapes,
+            scores=np.array(self._scores) if self._request.has_scores else None,
+            is_difficult=columns[2] != 0,
+            positions=columns[6],
+            source=self._request.name,
+            source_format=source_format,
+            locate=self.locate,
+            image_names=list(self._images),
+            is_directory=True,
+            class_names=list(self._classes),
+        )
+        annotations.counts["files_skipped"] = self._file_list.skipped_count
+        return annotations
+
+    def _format_location(self, file_index: int, number: int) -> str:
+        return f"{self._file_list.files[file_index][0]}, {self._unit} {number}"
+
+
+def parse_class_numbers(annotations: Annotations, allow_names: bool) -> None:
+    """Turn class names into ids, if they are all integers."""
+    names = annotations.class_names or []
+    if all(map(_is_class_number, names)):
+        numbers = [int(name) if name.isdecimal() else int(float(name)) for name in names]
+        ids, indices = np.unique(np.array(numbers, np.int64), return_inverse=True)
+        annotations.class_ids, annotations.class_names = ids.tolist(), None
+        annotations.class_indices = indices.astype(np.int32)[annotations.class_indices]
+        return
+    for index, name in enumerate(names):
+        if not _is_class_number(name) and (not allow_names or NUMBER.fullmatch(name)):
+            expected = "a class name or number" if allow_names else "a class number"
+            location = annotations.locate_class(index)
+            raise ValueError(f"{location}: expected {expected} first; got {name[:40]!r}")
+
+
+def _is_class_number(name: str) -> bool:
+    """NumPy's savetxt writes class 1 as 1.0 or 1.000e+00."""
+    return bool(_CLASS_NUMBER.fullmatch(name)) and float(name).is_integer()

@@ -1,0 +1,32 @@
+"""Checks on the values of each row."""
+
+import numpy as np
+
+from ioukit._utils.typing import Array
+from ioukit.evaluation._data.annotations import NO_AREA, Annotations
+
+# Detections exceed the image bounds slightly. A normalized coordinate beyond this is in pixels.
+_MAX_NORMALIZED_MAGNITUDE = 3
+
+
+def validate_rows(annotations: Annotations) -> None:
+    """Raise for the first row that cannot be scored. Invalid detections are false positives."""
+    shapes, scores, areas = annotations.shapes, annotations.scores, annotations.areas
+
+    def reject_rows(rows: Array, expected: str, column: Array | None = None) -> None:
+        if len(rows):
+            value = shapes.take_padded(rows[:1])[0] if column is None else column[rows[0]]
+            location = annotations.locate(int(rows[0]))
+            raise ValueError(f"{location}: expected {expected}; got {value.tolist()}")
+
+    if scores is not None:
+        reject_rows(np.flatnonzero(np.isnan(scores)), "a score that is not NaN", scores)
+    elif not annotations.source_format.allows_invalid_objects:
+        expected = f"finite {shapes.fmt} coordinates without a negative size"
+        reject_rows(shapes.find_invalid_rows(), expected)
+        if areas is not None:
+            is_valid = ((areas >= 0) & (areas < np.inf)) | (areas == NO_AREA)
+            reject_rows(np.flatnonzero(~is_valid), "a finite area that is not negative", areas)
+    if annotations.is_normalized:
+        is_too_large = (abs(shapes.values) > _MAX_NORMALIZED_MAGNITUDE) & np.isfinite(shapes.values)
+        reject_rows(shapes.find_rows(is_too_large), "normalized coordinates, from 0 to 1")

@@ -1,0 +1,178 @@
+"""YOLO text: a class, a normalized box, polygon or pose, a score, and perhaps a track id."""
+
+from collections import Counter
+from functools import partial
+from typing import Literal, NoReturn
+
+import numpy as np
+
+from ioukit._utils.typing import Array
+from ioukit.evaluation._data.annotations import Annotations, SourceFormat, format_option
+from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._read.files import FileList, Input
+from ioukit.evaluation._read.rows import (
+    Row,
+    RowTable,
+    make_column_error,
+    parse_class_numbers,
+    parse_coordinates,
+)
+
+Task = Literal["segment", "pose", "obb"]
+
+YOLO = SourceFormat("yolo", score_column="last")
+TASKS: dict[str, Task | None] = {
+    "yolo": None,
+    "yolo-seg": "segment",
+    "yolo-pose": "pose",
+    "yolo-obb": "obb",
+}
+"""What rows with more than a box hold. None infers polygons or poses from all the rows."""
+
+_SCORE_HINT = ". Predictions need scores: save them with save_conf=True"
+
+
+def read_yolo(request: Input, task: Task | None) -> Annotations:
+    file_list = request.file_list.select_suffix(".txt")
+    return decode_table(request, read_table(request, file_list, task), task)
+
+
+def read_table(request: Input, file_list: FileList, task: Task | None) -> RowTable:
+    table = RowTable(request, file_list)
+    for path in table.iterate_files():
+        table.add_lines(path, partial(_parse_row, task == "obb", request.has_scores))
+    return table
+
+
+def decode_table(request: Input, table: RowTable, task: Task | None) -> Annotations:
+    shapes, scores, counts = _RowDecoder(request, table, task).decode_rows()
+    annotations = table.build_annotations(YOLO, shapes)
+    annotations.scores, annotations.is_normalized = scores, True
+    annotations.lists_all_images = False  # an image without objects needs no file
+    annotations.counts += counts
+    parse_class_numbers(annotations, allow_names=False)
+    return annotations
+
+
+def _parse_row(is_oriented: bool, has_score: bool, fields: list[str]) -> Row:
+    columns = "x1 y1 x2 y2 x3 y3 x4 y4" if is_oriented else "cx cy w h"
+    extra_count = len(fields) - 1 - (8 if is_oriented else 4) - has_score
+    if extra_count < 0 or (is_oriented and extra_count > 1):
+        hint = _SCORE_HINT if has_score and extra_count == -1 else ""
+        if is_oriented and extra_count == -4:
+            hint = ". For axis-aligned boxes, the format is 'yolo'"
+        raise make_column_error(f"class {columns}{' score' * has_score}", fields, hint)
+    return Row(fields[0], parse_coordinates(fields[1:]))
+
+
+class _RowDecoder:
+    """Removes each row's track id and score, and decodes the shape that remains."""
+
+    def __init__(self, request: Input, table: RowTable, task: Task | None) -> None:
+        self._request, self._table, self._task = request, table, task
+        self._numbers, self._lengths = table.get_numbers()
+        self._starts = self._lengths.cumsum() - self._lengths
+        self._counts: Counter[str] = Counter()
+
+    def decode_rows(self) -> tuple[Shapes, Array | None, Counter[str]]:
+        self._remove_track_ids()
+        scores = self._remove_scores() if self._request.has_scores else None
+        if self._task == "obb":
+            corners = self._take_columns(np.arange(len(self._starts)), 8)
+            return Shapes.from_flat("polygon", corners.ravel(), self._lengths), scores, self._counts
+        boxes = self._take_columns(np.arange(len(self._starts)), 4)
+        if len(rows := np.flatnonzero(self._lengths > 4)):
+            if (self._task or self._infer_task(rows)) == "pose":
+                self._counts["pose_rows"] = len(rows)
+            else:
+                self._counts["polygon_rows"] = len(rows)
+                boxes[rows] = self._compute_polygon_boxes(rows)
+        return Shapes("cxcywh", boxes), scores, self._counts
+
+    def _take_columns(self, rows: Array, count: int) -> Array:
+        return np.asarray(self._numbers[self._starts[rows, None] + np.arange(count)])
+
+    def _get_last_column(self) -> Array:
+        return np.asarray(self._numbers[self._starts + self._lengths - 1])
+
+    def _reject_row(self, row: int, message: str) -> NoReturn:
+        raise ValueError(f"{self._table.locate(row)}: {message}")
+
+    def _remove_track_ids(self) -> None:
+        has_scores, last = self._request.has_scores, self._get_last_column()
+        extra_counts = self._lengths - (8 if self._task == "obb" else 4) - has_scores
+        is_integer = np.isfinite(last) & (last == last.round())
+        if (is_invalid := (extra_counts == 1) & ~is_integer).any():
+            row = int(is_invalid.argmax())
+            hint = _SCORE_HINT if has_scores else ". If it is a score, the ground truth comes first"
+            message = f"expected an integer track id in the last column; got {last[row]:g}"
+            self._reject_row(row, message + hint)
+        has_id = extra_counts == 1
+        # After a polygon or a pose, a last column of 1 is a score unless other rows have ids.
+        is_candidate = (extra_counts > 1) & is_integer & has_scores
+        if (last[is_candidate] > 1).any():
+            has_id |= is_candidate
+        self._lengths -= has_id
+        self._counts["tracking_rows"] = int(has_id.sum())
+
+    def _remove_scores(self) -> Array:
+        scores = self._get_last_column()
+        if (is_invalid := ~((scores >= 0) & (scores <= 1))).any():
+            row = int(is_invalid.argmax())
+            message = f"expected a score from 0 to 1 after the coordinates; got {scores[row]:g}"
+            self._reject_row(row, message + _SCORE_HINT)
+        self._lengths -= 1
+        return scores
+
+    def _compute_polygon_boxes(self, rows: Array) -> Array:
+        lengths = self._lengths[rows]
+        if (is_odd := lengths % 2 == 1).any():
+            message = f"expected x y pairs for a polygon; got {lengths[is_odd][0]} coordinates"
+            self._reject_row(rows[is_odd][0], message + _SCORE_HINT * self._request.has_scores)
+        offsets = np.repeat(self._starts[rows] - (lengths.cumsum() - lengths), lengths)
+        coordinates = self._numbers.take(offsets + np.arange(len(offsets)))
+        polygons = Shapes.from_flat("polygon", coordinates, lengths)
+        return polygons.compute_bounding_boxes().convert("cxcywh").values
+
+    def _infer_task(self, rows: Array) -> Task:
+        """Distinguish polygons from poses, whose rows can have the same number of columns."""
+        length, has_scores = int(self._lengths[rows[0]]), self._request.has_scores
+        if (self._lengths[rows] != length).any():
+            return "segment"
+        table = self._take_columns(rows, length)
+        table = table[np.isfinite(table).all(axis=1)]
+        has_triples = (length - 4) % 3 == 0
+        if has_triples and np.isin(table[:, 6::3], (0, 1, 2)).all():  # visibility flags
+            return "pose"
+        # Predicted keypoints often lie outside their box, and labeled ones seldom do.
+        min_fraction = 0.5 if has_scores else 0.9
+        is_pose = any(
+            _compute_pose_fraction(table, size) >= min_fraction
+            for size in (2, 3)
+            if (length - 4) % size == 0
+        )
+        is_polygon = length % 2 == 0 and _compute_polygon_fraction(table) >= 0.9
+        if is_pose != is_polygon:
+            return "pose" if is_pose else "segment"
+        self._reject_row(
+            rows[0],
+            f"the {length} coordinates are not clearly a polygon, or a box with keypoints. Set "
+            f"{format_option(f'{self._request.role}_format')} to 'yolo-seg', 'yolo-pose' or "
+            f"'yolo-obb'{_SCORE_HINT * has_scores}",
+        )
+
+
+def _compute_pose_fraction(table: Array, keypoint_size: int) -> float:
+    """Return the fraction of rows whose visible keypoints all lie within their box."""
+    keypoints = table[:, 4:].reshape(len(table), -1, keypoint_size)
+    is_hidden = (keypoints[..., :2] == 0).all(axis=2) | (keypoints[..., 2:] < 0.5).any(axis=2)
+    offsets = abs(keypoints[..., :2] - table[:, None, :2])
+    is_inside = (offsets <= table[:, None, 2:4] / 2 + 1e-3).all(axis=2)
+    return float(((is_inside | is_hidden).all(axis=1) & ~is_hidden.all(axis=1)).mean())
+
+
+def _compute_polygon_fraction(table: Array) -> float:
+    """Return the fraction of rows whose second point is near the others. A pose has w, h there."""
+    points = table.reshape(len(table), -1, 2)
+    extents = np.ptp(np.delete(points, 1, axis=1), axis=1).max(axis=1)
+    return float((abs(points[:, 1] - points[:, 0]).max(axis=1) <= 2 * extents).mean())

@@ -1,0 +1,96 @@
+"""A protocol: one benchmark's defaults, columns, matcher and metrics."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ioukit._evaluation_options import ScoringOptions
+from ioukit._utils.typing import Array
+from ioukit.evaluation._data.annotations import Dataset
+from ioukit.evaluation._match.greedy import ClassScore, GreedyMatcher, MatchTask
+
+Metrics = dict[str, float | None]
+ThresholdLookup = Callable[[float], int | None]
+"""Return the index of an overlap threshold, or None if it was not evaluated."""
+
+_MAX_AREA = np.finfo(float).max
+# Both ends are included, as in pycocotools.
+_AREA_RANGES = {"": (0, _MAX_AREA), "s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, _MAX_AREA)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    name: str
+    thresholds: tuple[float, ...] | dict[str, float] = (0.5,)
+    recall_points: tuple[float, ...] | Literal["all"]
+    """Where AP samples the interpolated precision. "all" integrates over every recall."""
+    max_detections: int | None = None
+    iou_types: tuple[str, ...] = ("bbox", "segm")
+    extra_columns: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The further keys to read from dicts of arrays, each with the shape of one row."""
+    area_ranges: Mapping[str, tuple[float, float]] = field(default_factory=_AREA_RANGES.copy)
+    """All objects, then each size, by the suffix of its keys."""
+    uses_areas: bool = False
+    """Otherwise each size's metrics are None."""
+    recall_limits: tuple[int, ...] = (1, 10, 100)
+    """The detections for each image and class behind AR1, AR10 and so on."""
+    table_keys: tuple[str, ...] = ("AP", "AP50", "AP75")
+    """The metrics that are printed for each class."""
+    prefers_unmatched: bool = False
+    """Take the best unmatched object. Otherwise take the best, and fail if it is matched."""
+    ignores_difficult: bool = False
+    is_strict: bool = False
+    """An overlap must exceed the threshold, not only reach it."""
+    is_inclusive: bool = False
+
+    def is_default_for(self, dataset: Dataset) -> bool:
+        return False
+
+    def prepare_dataset(self, dataset: Dataset, options: ScoringOptions) -> None:
+        """Replace columns of `dataset`, which is a shallow copy, before anything is measured."""
+        objects = dataset.ground_truth
+        if not options["use_crowds"]:
+            objects.is_crowd = None
+        if self.ignores_difficult and (flags := objects.is_difficult) is not None:
+            objects.is_ignored = flags if objects.is_ignored is None else flags | objects.is_ignored
+
+    def resolve_max_detections(self, dataset: Dataset) -> int | None:
+        """Return the limit that max_detections="auto" stands for."""
+        return self.max_detections
+
+    def match(self, task: MatchTask) -> list[ClassScore]:
+        ranges = list(self.area_ranges.values()) if self.uses_areas else []
+        return GreedyMatcher(
+            task, ranges, self.recall_limits, self.prefers_unmatched
+        ).match_classes()
+
+    def compute_metrics(self, scores: list[ClassScore], find_threshold: ThresholdLookup) -> Metrics:
+        """Return the means over some classes. For one class, this is its row of `per_class`."""
+        scores = [x for x in scores if x.is_counted.any()]
+        ap, recall = np.array([x.ap for x in scores]), np.array([x.recall for x in scores])
+        limited_recall = np.array([x.limited_recall for x in scores])
+        sizes = list(enumerate(self.area_ranges))[1:]
+        return {
+            "AP": compute_mean(ap, 0),
+            "AP50": compute_mean(ap, 0, find_threshold(0.5)),
+            "AP75": compute_mean(ap, 0, find_threshold(0.75)),
+            **{f"AP{size}": compute_mean(ap, row) for row, size in sizes},
+            **{f"AR{x}": compute_mean(limited_recall, i) for i, x in enumerate(self.recall_limits)},
+            **{f"AR{size}": compute_mean(recall, row) for row, size in sizes},
+        }
+
+    def compute_summary(
+        self, dataset: Dataset, scores: list[ClassScore], find_threshold: ThresholdLookup
+    ) -> Metrics:
+        return self.compute_metrics(scores, find_threshold)
+
+
+def compute_mean(table: Array, row: int, column: int | slice | None = slice(None)) -> float | None:
+    """Average a table of (classes, rows, thresholds) over its classes that are not NaN."""
+    if not len(table) or row >= table.shape[1] or column is None:
+        return None
+    values = table[:, row, column]
+    values = values[~np.isnan(values)]
+    return float(values.mean()) if values.size else None
