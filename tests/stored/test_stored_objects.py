@@ -78,6 +78,6 @@ def test_module_state_dict_loads(directory):
 
 
 def test_metric_state_dict_loads(directory):
-    metric = ik.AveragePrecision(max_detections=100)
+    metric = ik.AveragePrecision()
     metric.load_state_dict(json.loads((directory / "metric_state.json").read_text()))
     assert_matches(metric.compute().summary, read_expected(directory, "metrics")["default"])
