@@ -55,6 +55,23 @@ def test_a_repeated_call_skips_validation(name, as_array, monkeypatch):
         assert_array_equal(actual, reference, strict=True)
 
 
+@pytest.mark.parametrize("as_array", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("dtype", ["int64", "float16"])
+@pytest.mark.parametrize("name", ["call", "pairwise"])
+def test_a_repeated_call_with_promoted_dtypes_skips_validation(name, dtype, as_array, monkeypatch):
+    call, measure = CALLS[name], make_measure()
+    a, b = (as_array(x.astype(dtype)) for x in (A, B))
+    expected = call(measure, a, b)
+    for other in as_array(B.astype("float64")), b[None]:
+        assert_array_equal(call(measure, a, other), call(make_measure(), a, other), strict=True)
+    with pytest.raises(ValueError, match="b must have"):
+        call(measure, a, b[:, :3])
+    monkeypatch.delattr(validation, "validate_shapes")
+    actual = call(measure, a, b)
+    assert type(actual) is type(expected)
+    assert_array_equal(actual, expected, strict=True)
+
+
 @pytest.mark.parametrize("name", ["call", "mean", "normalized", "unreduced"])
 def test_planned_gradients_equal_general_ones(name):
     measure = make_measure()

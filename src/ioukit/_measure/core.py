@@ -137,13 +137,16 @@ class Measure:
         shape_format = get_format(fmt, shapes=a)
         if shape_format.is_mask:
             return masks.compute_elements(self._formula, self._parameters, a, b, shape_format)
+        arguments = a, b
         backend, a, b, dtype = prepare_pair(a, b, "a", "b", shape_format)
         hint = ". For all pairs, use .pairwise(a, b)"
         shape = validation.get_paired_shape(
             a, b, "a and b", shape_format.element_ndim, shape_format.element_ndim, hint
         )
         program = get_pair_program(self._formula.key, shape_format.name)
-        self._plans.add(("call", fmt), "elementwise", program, (a, b), self._parameters)
+        self._plans.add_for_pair(
+            ("call", fmt), "elementwise", program, arguments, (a, b), self._parameters
+        )
         result = backend.compute_elementwise(program, (a, b), self._parameters, shape)
         return backend.cast(result, dtype)
 
@@ -178,6 +181,7 @@ class Measure:
         shape_format = get_format(fmt, ".pairwise", a)
         if shape_format.is_mask:
             return masks.compute_pairwise(self._formula, self._parameters, a, b, shape_format, out)
+        arguments = a, b
         backend, a, b, dtype = prepare_pair(a, b, "a", "b", shape_format)
         # Promoted operands may match a plan. Only the general path writes a narrower result.
         plan = self._plans.find(fmt, a) if out is None and a.dtype == dtype else None
@@ -188,7 +192,7 @@ class Measure:
         if out is not None:
             validation.check_output(out, a, get_shape(), dtype)
             return write_pairwise(program, a, b, self._parameters, out)
-        self._plans.add(fmt, "matrix", program, (a, b), self._parameters)
+        self._plans.add_for_pair(fmt, "matrix", program, arguments, (a, b), self._parameters)
         result = compute_pairwise(backend, program, a, b, self._parameters, dtype, get_shape)
         return backend.cast(result, dtype)
 

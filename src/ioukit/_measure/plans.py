@@ -10,6 +10,9 @@ from ioukit._backends.protocol import Parameters, Plan, PlanKind
 from ioukit._graph.program import Program
 from ioukit._utils.switch import SWITCH
 
+_MAX_PROMOTED_PAIRS = 32_768
+"""Above this, a plan's extra pass to narrow the result costs more than the general path."""
+
 
 class PlanCache:
     """Call plans, by the call's options and its first array's dtype, rank and device.
@@ -52,3 +55,36 @@ class PlanCache:
         if plan is None and (plan := get_backend(x).make_plan(kind, program, operands, parameters)):
             self._plans[options, x.dtype, x.ndim, x.device, SWITCH.revision] = plan
         return plan
+
+    def add_for_pair(
+        self,
+        options: Hashable,
+        kind: PlanKind,
+        program: Program,
+        arguments: Sequence[Any],
+        operands: Sequence[Any],
+        parameters: Parameters,
+    ) -> None:
+        """Like `add`, but also plan for two `arguments` that were promoted to give `operands`."""
+        plan, (x, y) = self.add(options, kind, program, operands, parameters), arguments
+        if not (plan and type(x) is type(y) is type(operands[0]) and x.ndim == 2):
+            return
+        # With equal dtypes, only one that is never a working dtype is promoted, so the key is free.
+        if x.dtype == y.dtype != operands[0].dtype:
+            key = options, x.dtype, x.ndim, x.device, SWITCH.revision
+            self._plans[key] = _make_promoting_plan(plan, kind, x)
+
+
+def _make_promoting_plan(plan: Plan, kind: PlanKind, example: Any) -> Plan:
+    backend, array_type, dtype = get_backend(example), type(example), example.dtype
+
+    def run_promoted(a: Any, b: Any) -> Any:
+        if not (type(a) is type(b) is array_type and b.dtype == dtype and b.ndim == 2):
+            return None
+        if a.shape[0] * (b.shape[0] if kind == "matrix" else 1) > _MAX_PROMOTED_PAIRS:
+            return None
+        a, b, result_dtype = backend.promote_types(a, b)
+        result = plan(a, b)
+        return None if result is None else backend.cast(result, result_dtype)
+
+    return run_promoted
