@@ -47,7 +47,7 @@ def test_a_measure_with_parameters_and_a_plot_path():
     options = "--measure", "ik.inner(ik.giou, 0.7)", "--out", "curves.svg", "--json"
     expected = ik.evaluate("a.json", "b.json", ik.inner(ik.giou, 0.7)).to_dict()
     assert json.loads(run_eval("a.json", "b.json", *options).stdout) == expected
-    assert "<svg" in Path("curves.svg").read_text()
+    assert "<svg" in Path("curves.svg").read_text("utf-8")
 
 
 def test_the_table_shows_names_as_text():

@@ -48,7 +48,7 @@ def test_options_are_forwarded(run_small_simulation, tmp_path):
     assert list(errors) == ["diou", "giou"]
     assert errors["giou"] == list(regression.simulate("giou", 5, steps=7, seed=3, rule="authors"))
     assert [path.name for path in tmp_path.iterdir()] == ["errors.svg"]
-    assert "<svg" in (tmp_path / "errors.svg").read_text()
+    assert "<svg" in (tmp_path / "errors.svg").read_text("utf-8")
 
 
 def test_failed_write_leaves_no_temporary_file(run_small_simulation, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import unicodedata
 
 import numpy as np
@@ -273,11 +274,12 @@ def test_a_list_of_images(tmp_path, file_format):
 def test_difficult_objects(tmp_path, expected, file_format, name, old, new):
     arguments = write_inputs(tmp_path, file_format, "coco")
     path = arguments["truth"] / name
-    path.write_text(path.read_text().replace(old, new))
+    path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
     assert ik.evaluate(**arguments).summary == expected
     assert ik.evaluate(**arguments, protocol="voc07").per_class["ant"]["objects"] == 1
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sparse files")
 def test_input_over_the_limit_is_refused_unread(tmp_path):
     (tmp_path / "detections").mkdir()
     for name in "detections.json", "detections/b.txt":

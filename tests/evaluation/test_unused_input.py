@@ -82,7 +82,10 @@ def test_voc_rotation_attributes_are_counted(tmp_path):
     arguments = write_inputs(tmp_path, "voc", "voc")
     path = arguments["truth"] / "c.xml"
     attribute = "<attribute><name>rotation</name><value>30.0</value></attribute>"
-    path.write_text(path.read_text().replace("</obj", f"<attributes>{attribute}</attributes></obj"))
+    path.write_text(
+        path.read_text("utf-8").replace("</obj", f"<attributes>{attribute}</attributes></obj"),
+        "utf-8",
+    )
     assert ik.evaluate(**arguments).counts == {"objects_with_unused_rotation": 1}
 
 
