@@ -1,9 +1,11 @@
 """Write a program as Triton source, and load that as a kernel."""
 
+import copy
 import hashlib
 import linecache
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +46,12 @@ LOWERINGS = {
 
 type Names = dict[Scalar, str]
 """The variable that holds each node emitted so far."""
+type Lowering = Callable[[Scalar, Names], str | None]
+
+
+def _needs_function(load_count: int, step_count: int) -> bool:
+    """Triton's coalescing pass takes time in proportion to loads times steps squared."""
+    return load_count >= 20 and step_count > 1000
 
 
 def get_numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
@@ -70,6 +78,8 @@ class KernelBuilder:
         self._arguments: dict[str, str] = {}
         self._aligned_pointers: set[str] = set()
         self._lines: list[str] = []
+        self._functions: list[str] = []
+        self._constant_shape = "[1, 1]"
 
     def add_pointer(self, name: str, is_aligned: bool = False) -> str:
         """`is_aligned` allows vector accesses. Every launch must then pass a new allocation."""
@@ -126,12 +136,20 @@ class KernelBuilder:
 
     def _format_constant(self, value: float, is_float64: bool) -> str:
         float_type = "tl.float64" if is_float64 else self.float_type
-        return f"tl.full([1, 1], float('{value!r}'), {float_type})"
+        return f"tl.full({self._constant_shape}, float('{value!r}'), {float_type})"
 
     def emit_program(
         self, program: Program, inputs: Sequence[Sequence[str]], parameters: Sequence[str]
     ) -> list[list[str]]:
         """Emit a program's steps, given the names of its leaves. Returns its outputs' names."""
+        program = expand_operations(program, self._dtype)
+        if _needs_function(sum(program.input_field_counts), len(program.steps)):
+            graph = program.graph()
+            leaves = zip(
+                chain(*graph.inputs, graph.parameters), chain(*inputs, parameters), strict=True
+            )
+            names = self._emit_function_call(list(chain(*graph.outputs)), dict(leaves))
+            return [[names[x] for x in record] for record in graph.outputs]
 
         def emit_constant(value: float, is_float64: bool) -> str:
             return self.emit_value(self._format_constant(value, is_float64))
@@ -139,22 +157,26 @@ class KernelBuilder:
         def emit_op(op: Op, *args: str) -> str:
             return self.emit_value(LOWERINGS[op].format(*args))
 
-        return expand_operations(program, self._dtype).replay(
-            inputs, parameters, emit_constant, emit_op
-        )
+        return program.replay(inputs, parameters, emit_constant, emit_op)
 
     def emit_nodes(
         self,
         roots: Record,
         names: Names,
-        lower: Callable[[Scalar, Names], str | None] | None = None,
+        lower: Lowering | None = None,
     ) -> Names:
         """Emit the primitive nodes under `roots` that `names` lacks, and return all names.
 
         `lower` may return an expression to use for a node instead of its entry in `LOWERINGS`.
         """
+        nodes = sort_topologically(roots, lambda node: () if node in names else node.args)
+        if not lower and _needs_function(sum(x.op == Op.INPUT for x in names), len(nodes)):
+            return self._emit_function_call(roots, names)
+        return self._emit_steps(nodes, names, lower)
+
+    def _emit_steps(self, nodes: Record, names: Names, lower: Lowering | None = None) -> Names:
         names = dict(names)
-        for node in sort_topologically(roots, lambda node: () if node in names else node.args):
+        for node in nodes:
             if node.op == Op.CONSTANT and node not in names:
                 names[node] = self.emit_value(self._format_constant(*node.payload))
             elif node not in names:
@@ -162,10 +184,31 @@ class KernelBuilder:
                 names[node] = self.emit_value((lower and lower(node, names)) or default)
         return names
 
+    def _emit_function_call(self, roots: Record, names: Names) -> Names:
+        """Emit nodes as a function of one element, which Triton's block-level passes skip."""
+        nodes = sort_topologically(roots, lambda node: () if node in names else node.args)
+        arguments = {x: f"x{i}" for i, x in enumerate(nodes) if x in names}
+        body = copy.copy(self)
+        body.indent, body._lines, body._constant_shape = 1, [], "[]"
+        body_names = body._emit_steps(nodes, arguments)
+        body.emit_line(f"return {', '.join(body_names[x] for x in roots)}")
+        function = f"compute_element{len(self._functions)}"
+        call = f"{function}({', '.join(arguments.values())})"
+        # `map_elementwise` inlines its function, so a wrapper makes the call.
+        self._functions += ["@triton.jit(noinline=True)", f"def {call}:", *body._lines]
+        self._functions += ["@triton.jit", f"def call_{call}:", f"    return {call}"]
+        results = [f"result{len(self._functions)}_{i}" for i in range(len(roots))]
+        operands = ", ".join(names[x] for x in arguments)
+        expression = f"tl.map_elementwise(call_{function}, {operands})"
+        if triton.knobs.runtime.interpret:  # it lacks `map_elementwise`, and runs on whole blocks
+            expression = f"{function}({operands})"
+        self.emit_line(f"{', '.join(results)} = {expression}")
+        return names | dict(zip(roots, results, strict=True))
+
     def load_kernel(self) -> Kernel:
         """The kernel. It is specialized on no size, stride or address, so it compiles once."""
         signature = ", ".join(name + annotation for name, annotation in self._arguments.items())
-        text = "\n".join([f"def ioukit_kernel({signature}):", *self._lines, ""])
+        text = "\n".join([*self._functions, f"def ioukit_kernel({signature}):", *self._lines, ""])
         filename = f"<ioukit {hashlib.sha256(text.encode()).hexdigest()}>"
         # Triton reads a kernel's source through `inspect`.
         linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
