@@ -12,7 +12,9 @@ from tests.support.adapters import ROOT, assert_pickle_is_public
 STORED_ATTRIBUTES = {
     "pair_loss": [],
     "unsupported_call": ["reason"],
-    "torchvision.regression_loss": ["coder", "loss"],
+    "torchvision.fcos_loss": ["head", "loss", "weight"],
+    "torchvision.regression_loss": ["coder", "loss", "weight"],
+    "torchvision.roi_heads_forward": ["heads", "loss", "weight"],
     "transformers.loss_function": ["original", "loss", "matcher"],
     "ultralytics.assigner_forward": ["assigner", "overlap"],
     "ultralytics.assigner_overlap": ["measure", "fmt"],

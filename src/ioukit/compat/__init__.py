@@ -12,7 +12,9 @@ _STATE_VERSION = 2
 _HOOK_CLASSES = {
     "pair_loss": "_pair_loss.PairLoss",
     "unsupported_call": "_hook.UnsupportedCall",
-    "torchvision.regression_loss": "_retinanet.RegressionLoss",
+    "torchvision.fcos_loss": "_torchvision.FCOSLoss",
+    "torchvision.regression_loss": "_torchvision.RegressionLoss",
+    "torchvision.roi_heads_forward": "_torchvision.RoIHeadsForward",
     "transformers.loss_function": "_detr.LossFunction",
     "ultralytics.assigner_forward": "_ultralytics.assigner.AssignerForward",
     "ultralytics.assigner_overlap": "_ultralytics.assigner.AssignerOverlap",

@@ -5,7 +5,7 @@ Each converts its stored attributes to those of a current hook, and is pickled a
 
 from typing import Any
 
-from ioukit.compat import _detr, _pair_loss, _retinanet
+from ioukit.compat import _detr, _pair_loss, _torchvision
 from ioukit.compat._hook import UnsupportedCall
 from ioukit.compat._ultralytics import assigner, criterion
 
@@ -65,8 +65,8 @@ _REMOVED_OBJECTS = {
     "_InitCriterion": _InitCriterion,
     "_LossChange": _LossChange,
     "_LossFunction": _LossFunction,
-    "_RegressionLoss": _retinanet.RegressionLoss,
-    "_refuse_to_script": UnsupportedCall(_retinanet.SCRIPTING_ERROR),
+    "_RegressionLoss": _torchvision.RegressionLoss,
+    "_refuse_to_script": UnsupportedCall(_torchvision.SCRIPTING_ERROR),
     "_refuse_to_tune": UnsupportedCall(criterion.TUNING_ERROR),
 }
 

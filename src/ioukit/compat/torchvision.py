@@ -1,4 +1,4 @@
-"""`torchvision.ops`' overlap functions with their signatures, and any loss for RetinaNet.
+"""`torchvision.ops`' overlap functions with their signatures, and any loss for its detectors.
 
 >>> from ioukit.compat import torchvision as ops
 >>> ops.box_iou(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[0.0, 0, 4, 2]]))
@@ -15,10 +15,17 @@ from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure, Reduction
 from ioukit._operators import nms as suppression
 from ioukit._utils.names import make_choice_error
+from ioukit._utils.validation import validate_number
 from ioukit.compat._hook import UnsupportedCall
 from ioukit.compat._overrides import check_attribute_is_used
 from ioukit.compat._pair_loss import Loss, PairLoss
-from ioukit.compat._retinanet import SCRIPTING_ERROR, RegressionLoss, upcast_to_float32
+from ioukit.compat._torchvision import (
+    SCRIPTING_ERROR,
+    FCOSLoss,
+    RegressionLoss,
+    RoIHeadsForward,
+    upcast_to_float32,
+)
 from ioukit.measures import ciou, diou, giou, iou
 
 if not TYPE_CHECKING:
@@ -37,6 +44,7 @@ __all__ = [
     "set_loss",
 ]
 
+_RCNN_WEIGHT = 10
 _FORMATS: dict[str, FormatName] = {
     "xyxy": "xyxy",
     "xywh": "xywh",
@@ -212,28 +220,50 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return suppression.nms(boxes, scores, min(iou_threshold, 1.0), groups=idxs)
 
 
-def set_loss(model: torch.nn.Module, loss: Loss) -> None:
-    """Replace the box regression loss of one torchvision RetinaNet.
+def set_loss(model: torch.nn.Module, loss: Loss, weight: float | None = None) -> None:
+    """Replace the box regression loss of one torchvision detector.
 
     Args:
-        model: A `RetinaNet`. It is modified in place.
+        model: A `RetinaNet`, an `FCOS`, or a Faster, Mask or Keypoint R-CNN, whose box head gets
+            the loss and whose proposal network keeps its own. It is modified in place.
         loss: A measure, its name, an `ik.nn.IoULoss` or an `ik.nn.WiseIoULoss`. It gets the matched
             predictions and targets, each (N, 4), in pixels of the resized image.
+        weight: The loss's factor. By default it is 1, or 10 for an R-CNN, as in the GIoU paper.
 
     Raises:
-        TypeError: If `model` is not a `RetinaNet` with torchvision's regression head.
+        TypeError: If `model` is none of those, or has a head of another class.
+        ValueError: If `weight` is not positive.
     """
-    retinanet = import_module("torchvision.models.detection.retinanet")
-    if not isinstance(model, retinanet.RetinaNet):
-        raise TypeError(f"model must be a torchvision RetinaNet; got {type(model).__name__}")
-    head: Any = model.head
-    regression_head = getattr(head, "regression_head", None)
-    if not isinstance(regression_head, retinanet.RetinaNetRegressionHead):
+    detection, detector = import_module("torchvision.models.detection"), cast(Any, model)
+    is_rcnn = isinstance(model, detection.generalized_rcnn.GeneralizedRCNN)
+    if weight is None:
+        weight = _RCNN_WEIGHT if is_rcnn else 1
+    if (weight := float(validate_number(weight, "weight", finite=True))) <= 0:
+        raise ValueError(f"weight must be positive; got {weight}")
+    pair_loss = PairLoss(loss, "xyxy")
+    if is_rcnn:
+        head = _get_head(detector, "roi_heads", detection.roi_heads.RoIHeads)
+        head.forward = RoIHeadsForward(head, pair_loss, weight)
+    elif isinstance(model, detection.FCOS):
+        head = _get_head(detector, "head", detection.fcos.FCOSHead)
+        head.compute_loss = FCOSLoss(head, pair_loss, weight)
+    elif isinstance(model, detection.RetinaNet):
+        head_class = detection.retinanet.RetinaNetRegressionHead
+        head = _get_head(detector.head, "regression_head", head_class)
+        head.compute_loss = RegressionLoss(head.box_coder, pair_loss, weight)
+    else:
         raise TypeError(
-            "model.head.regression_head must be a RetinaNetRegressionHead; "
-            f"got {type(regression_head).__name__}"
+            f"model must be a torchvision R-CNN, FCOS or RetinaNet; got {type(model).__name__}"
         )
-    check_attribute_is_used(head, "regression_head")
-    regression_head.compute_loss = RegressionLoss(regression_head.box_coder, PairLoss(loss, "xyxy"))
-    # TorchScript compiles the class's `compute_loss`, and would train with that instead.
-    regression_head.__prepare_scriptable__ = UnsupportedCall(SCRIPTING_ERROR)
+    # TorchScript compiles the class's methods, and would train with those instead.
+    head.__prepare_scriptable__ = UnsupportedCall(SCRIPTING_ERROR)
+
+
+def _get_head(owner: Any, name: str, expected_class: type) -> Any:
+    head = getattr(owner, name, None)
+    if not isinstance(head, expected_class):
+        raise TypeError(
+            f"the model's {name} must be a {expected_class.__name__}; got {type(head).__name__}"
+        )
+    check_attribute_is_used(owner, name)
+    return head

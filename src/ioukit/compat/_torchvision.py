@@ -1,0 +1,150 @@
+"""The hooks that replace the box regression loss of torchvision's detectors."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ioukit.compat._hook import Hook
+from ioukit.compat._overrides import make_view, rebind_globals
+from ioukit.compat._pair_loss import PairLoss
+
+SCRIPTING_ERROR = "torch.jit.script drops it. Load the state_dict into a new model instead"
+
+_SAMPLES: ContextVar[list[Any]] = ContextVar("samples")
+"""The targets of the running `RoIHeads.forward`, and then its sampled proposals."""
+
+
+def upcast_to_float32(values: Tensor) -> Tensor:
+    """torchvision computes in its input's dtype, where integers and half precision round pixels."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+@dataclass(eq=False)
+class RegressionLoss(Hook):
+    """RetinaNet's reduction, a mean over images of the mean over matched anchors, in one call."""
+
+    stored_name = "torchvision.regression_loss"
+    coder: Any
+    loss: PairLoss
+    weight: float = 1.0
+
+    def __call__(
+        self,
+        targets: list[dict[str, Tensor]],
+        head_outputs: dict[str, Tensor],
+        anchors: list[Tensor],
+        matched_idxs: list[Tensor],
+    ) -> Tensor:
+        target_indices = torch.stack(matched_idxs)
+        is_matched = target_indices >= 0
+        matched_indices = is_matched.nonzero(as_tuple=True)
+        image_indices = matched_indices[0]
+        offsets = upcast_to_float32(head_outputs["bbox_regression"][matched_indices])
+        pred = self.coder.decode_single(offsets, torch.stack(anchors)[matched_indices])
+        ground_truth = torch.nn.utils.rnn.pad_sequence(
+            [target["boxes"] for target in targets], batch_first=True
+        )
+        losses = self.loss(pred, ground_truth[image_indices, target_indices[matched_indices]])
+        return (losses / is_matched.sum(1)[image_indices]).sum() * (self.weight / len(targets))
+
+
+@dataclass(eq=False, repr=False)
+class FCOSLoss(Hook):
+    """Replaces `FCOSHead.compute_loss`: runs it with the loss in place of GIoU."""
+
+    stored_name = "torchvision.fcos_loss"
+    head: Any
+    loss: PairLoss
+    weight: float
+
+    def __post_init__(self) -> None:
+        self._bind_class()  # raises now, instead of at the first training step
+
+    def _bind_class(self) -> Any:
+        wrappers = {"generalized_box_iou_loss": lambda _: self._compute_box_loss}
+        return rebind_globals(type(self.head), wrappers)
+
+    bound_class = cached_property(_bind_class)
+
+    def __call__(self, targets: Any, outputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        outputs = outputs | {"bbox_regression": upcast_to_float32(outputs["bbox_regression"])}
+        # torch.compile would confuse a rebound function with its original.
+        return torch.compiler.disable(self._compute_losses)(targets, outputs, *args, **kwargs)
+
+    def _compute_losses(self, *args: Any, **kwargs: Any) -> Any:
+        cls = self.bound_class
+        return cls.compute_loss(make_view(self.head, cls), *args, **kwargs)
+
+    def _compute_box_loss(
+        self, pred: Tensor, target: Tensor, reduction: str = "none", *_: Any, **__: Any
+    ) -> Tensor:
+        losses = self.weight * self.loss(pred, target)
+        return {"sum": torch.sum, "mean": torch.mean}.get(reduction, torch.clone)(losses)
+
+
+@dataclass(eq=False, repr=False)
+class RoIHeadsForward(Hook):
+    """Replaces `RoIHeads.forward`: runs it with the loss in place of smooth L1 on the offsets."""
+
+    stored_name = "torchvision.roi_heads_forward"
+    heads: Any
+    loss: PairLoss
+    weight: float
+
+    def __post_init__(self) -> None:
+        self._bind_class()  # raises now, instead of at the first training step
+
+    def _bind_class(self) -> Any:
+        def record_samples(
+            heads: Any, proposals: Any, targets: Any, *args: Any, **kwargs: Any
+        ) -> Any:
+            samples = select_samples(heads, proposals, targets, *args, **kwargs)
+            _SAMPLES.get()[:] = targets, *samples[:2]
+            return samples
+
+        wrappers = {"fastrcnn_loss": lambda original: partial(self._compute_losses, original)}
+        cls = rebind_globals(type(self.heads), wrappers)
+        select_samples, cls.select_training_samples = cls.select_training_samples, record_samples
+        return cls
+
+    bound_class = cached_property(_bind_class)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.heads.training:
+            return type(self.heads).forward(self.heads, *args, **kwargs)
+        # torch.compile would confuse a rebound function with its original.
+        return torch.compiler.disable(self._run_training_step)(*args, **kwargs)
+
+    def _run_training_step(self, *args: Any, **kwargs: Any) -> Any:
+        token, cls = _SAMPLES.set([]), self.bound_class
+        try:
+            return cls.forward(make_view(self.heads, cls), *args, **kwargs)
+        finally:
+            _SAMPLES.reset(token)
+
+    def _compute_losses(
+        self,
+        original: Any,
+        logits: Tensor,
+        offsets: Tensor,
+        labels: Sequence[Tensor],
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[Tensor, Tensor]:
+        """The box loss is a sum over foreground proposals, divided by the number of all samples."""
+        class_loss, _ = original(logits, offsets, labels, *args, **kwargs)
+        targets, proposals, target_indices = _SAMPLES.get()
+        images = zip(targets, target_indices, labels, strict=True)
+        target = torch.cat([x["boxes"][indices[classes > 0]] for x, indices, classes in images])
+        all_labels = torch.cat(list(labels))
+        rows = (all_labels > 0).nonzero()[:, 0]
+        own_offsets = upcast_to_float32(
+            torch.unflatten(offsets, 1, (-1, 4))[rows, all_labels[rows]]
+        )
+        pred = self.heads.box_coder.decode_single(own_offsets, torch.cat(proposals)[rows])
+        return class_loss, self.loss(pred, target).sum() * (self.weight / len(all_labels))
