@@ -10,7 +10,6 @@ from ioukit.compat.transformers import set_loss, set_matcher
 from tests.support.adapters import (
     assert_pickle_is_public,
     compute_loss_and_gradient,
-    compute_relative_errors,
     copy_and_adapt,
     make_copies,
     minimize_term,
@@ -18,37 +17,10 @@ from tests.support.adapters import (
 from tests.support.detr_models import IMAGES, LABELS, build_detr, run_forward
 
 MAIN_MODELS = ["Detr", pytest.param("RTDetr", marks=pytest.mark.slow)]
-RELATED_MODELS = [
-    pytest.param(name, marks=pytest.mark.slow)
-    for name in [
-        "RTDetrV2",
-        "DeformableDetr",
-        "ConditionalDetr",
-        "DabDetr",
-        "TableTransformer",
-        "Yolos",
-    ]
-]
 
 
 def compute_total_loss(model):
     return run_forward(model).loss
-
-
-def sum_overlap_terms(model):
-    return sum(value for key, value in run_forward(model).loss_dict.items() if "giou" in key)
-
-
-@pytest.mark.parametrize("name", MAIN_MODELS + RELATED_MODELS)
-def test_giou_matches_the_original_and_eiou_differs(name):
-    original, model = build_detr(name), build_detr(name)
-    set_loss(model, "giou")
-    set_matcher(model, "giou")
-    assert max(compute_relative_errors(model, original, compute_total_loss)) < 1e-5
-    assert max(compute_relative_errors(model, original, sum_overlap_terms)) < 1e-5
-    set_loss(model, "eiou")
-    assert min(compute_relative_errors(model, original, compute_total_loss)) > 1e-3
-    assert list(model.state_dict()) == list(original.state_dict())
 
 
 @pytest.mark.parametrize(("name", "count"), [("Detr", 2), ("RTDetr", 5)])

@@ -38,7 +38,8 @@ def make_lazy_matrix(
     compute_matrix: Callable[[], Tensor],
 ) -> Tensor:
     """Return the (N, M) values of boxes `a` and `b`. Only a square matrix has a fast diagonal."""
-    matrix = LazyMatrix()
+    # The constructor fails under a dispatch mode, such as FlopCounterMode.
+    matrix = Tensor._make_subclass(LazyMatrix, torch.empty(0))
     matrix.compute_matrix = compute_matrix = cache(compute_matrix)
     if compute_elementwise is not None and a.ndim == 2 and a.shape == b.shape:
         matrix.compute_diagonal = lambda: compute_elementwise(a, b)
