@@ -159,6 +159,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "rotated": time_rotated_shapes,
     "searches": time_searches,
     "rt-detr-step": gpu_detectors.time_rt_detr_step,
+    "rf-detr-step": gpu_detectors.time_rf_detr_step,
     "yolo-step": gpu_detectors.time_yolo_step,
 }
 

@@ -3,6 +3,7 @@
 import copy
 import os
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -147,27 +148,36 @@ def _compare_steps(work: str, images: Tensor, models: list[Any], compute_loss: A
     compare_calls(work, f"{len(images)} images", call, "without adapters", peer_call, are_equal)
 
 
-def time_rt_detr_step(image_count: int = 8) -> None:
-    if not find_spec("transformers"):
-        print_row("RT-DETR training step", "", "", "Transformers", "not installed", "")
+def _time_detr_step(
+    name: str, family: str, image_count: int, image_size: int, target_count: int
+) -> None:
+    work = f"{name} training step"
+    transformers = import_module("transformers") if find_spec("transformers") else None
+    if not hasattr(transformers, f"{family}ForObjectDetection"):
+        print_row(work, "", "", "Transformers", "not installed, or without this model", "")
         return
-    from transformers import RTDetrConfig, RTDetrForObjectDetection
-
     from ioukit.compat import transformers as adapters
 
-    boxes, labels = _make_normalized_boxes(image_count, 7), _make_labels(image_count, 7)
+    shape = image_count, target_count
+    boxes, labels = _make_normalized_boxes(*shape), _make_labels(*shape)
     targets = [{"boxes": x, "class_labels": y} for x, y in zip(boxes, labels, strict=True)]
-    images = torch.rand(image_count, 3, _IMAGE_SIZE, _IMAGE_SIZE, device=boxes.device)
-    original = RTDetrForObjectDetection(RTDetrConfig(num_labels=_CLASS_COUNT)).to(boxes.device)
+    images = torch.rand(image_count, 3, image_size, image_size, device=boxes.device)
+    config = getattr(transformers, f"{family}Config")(num_labels=_CLASS_COUNT)
+    original = getattr(transformers, f"{family}ForObjectDetection")(config).to(boxes.device)
     adapted = copy.deepcopy(original.train())
     adapters.set_loss(adapted, ik.giou)
     adapters.set_matcher(adapted, ik.giou)
     _compare_steps(
-        "RT-DETR training step",
-        images,
-        [adapted, original],
-        lambda model: model(pixel_values=images, labels=targets).loss,
+        work, images, [adapted, original], lambda model: model(images, labels=targets).loss
     )
+
+
+def time_rt_detr_step(image_count: int = 8) -> None:
+    _time_detr_step("RT-DETR", "RTDetr", image_count, _IMAGE_SIZE, target_count=7)
+
+
+def time_rf_detr_step(image_count: int = 8) -> None:
+    _time_detr_step("RF-DETR", "RfDetr", image_count, image_size=560, target_count=30)
 
 
 def time_yolo_step(image_count: int = 16) -> None:

@@ -11,6 +11,7 @@ EXTENDED_SECTIONS = (
     "variants",
     "search",
     "assignment",
+    "detectors",
     "postprocessing",
     "diagnosis",
     "masks",
