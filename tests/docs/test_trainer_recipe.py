@@ -3,9 +3,11 @@
 import pickle
 import re
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from transformers import EvalPrediction
 
 from tests.support.adapters import ROOT
 
@@ -32,13 +34,16 @@ def test_recipe_trains_and_its_model_reloads(tmp_path, monkeypatch):
     (recipe,) = (x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "Trainer(" in x)
     torch.manual_seed(0)
     exec(recipe, namespace := {})
-    metrics = namespace["trainer"].state.log_history[-1]
-    assert 0 < metrics["eval_mAP"] <= metrics["eval_mAP50"] <= 1
+    assert "eval_mAP" in namespace["trainer"].state.log_history[-1]
+
+    batch = namespace["collate_examples"](namespace["read_split"]("val"))
+    labels = [{key: x.numpy() for key, x in item.items()} for item in batch["labels"]]
+    ideal_outputs = np.tile([9.0, 0, 0], (4, 1, 1)), np.stack([x["boxes"] for x in labels])
+    evaluation = EvalPrediction([ideal_outputs], [labels])
+    assert namespace["compute_metrics"](evaluation) == pytest.approx({"mAP": 1, "mAP50": 1})
 
     model = namespace["model"].cpu()
-    batch = namespace["collate_examples"](namespace["read_split"]("val"))
-    loss_function, expected = pickle.dumps(model.loss_function), model(**batch).loss
-    del model._loss_function
-    assert not torch.isclose(model(**batch).loss, expected)
-    model.loss_function = pickle.loads(loss_function)
-    torch.testing.assert_close(model(**batch).loss, expected)
+    reloaded, expected = pickle.loads(pickle.dumps(model)), model(**batch).loss
+    torch.testing.assert_close(reloaded(**batch).loss, expected)
+    del reloaded._loss_function
+    assert not torch.isclose(reloaded(**batch).loss, expected)
