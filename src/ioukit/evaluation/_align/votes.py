@@ -27,7 +27,8 @@ def collect_votes(
     """
     images = np.flatnonzero(np.bincount(detections.image_indices))
     if (step := len(images) // choose_size(_SAMPLE_IMAGE_COUNT, small=2)) > 1:
-        rows = np.flatnonzero(np.isin(detections.image_indices, images[::step], kind="table"))
+        is_sampled = np.isin(np.arange(images[-1] + 1), images[::step])
+        rows = np.flatnonzero(is_sampled.take(detections.image_indices))
         votes = [_find_votes(objects, detections, rows, x) for x in image_mappings]
         if any(len(object_rows) >= _SUFFICIENT_VOTE_COUNT for object_rows, _ in votes):
             return votes

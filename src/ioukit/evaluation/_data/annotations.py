@@ -85,7 +85,7 @@ def check_unmasked(values: Any, name: str) -> None:
 
 
 def take_flags(flags: Array | None, rows: Array) -> Array:
-    return np.zeros(len(rows), bool) if flags is None else flags[rows]
+    return np.zeros(len(rows), bool) if flags is None else flags.take(rows)
 
 
 @dataclass(frozen=True)

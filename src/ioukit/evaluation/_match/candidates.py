@@ -56,9 +56,11 @@ class PairSearch:
         objects = objects[object_images[objects].argsort(stable=True)]
         images = np.arange(detection_images.max(initial=0) + 2)
         starts = object_images[objects].searchsorted(images).astype(np.int32)
-        ranges = starts.take(detection_images[detections, None] + [0, 1], mode="clip")
+        # The last two rows are empty ranges, for the negative indices of unmatched images.
+        table = np.vstack([np.column_stack([starts[:-1], starts[1:]]), np.zeros((2, 2), np.int32)])
+        ranges = table.take(detection_images.take(detections), axis=0)
         for i, j, overlaps in self.find_in_ranges(threshold, detections, objects, ranges):
-            yield detections[i], objects[j], overlaps
+            yield detections.take(i), objects.take(j), overlaps
 
     def find_in_ranges(
         self, threshold: float, detection_rows: Array, object_rows: Array, ranges: Array
