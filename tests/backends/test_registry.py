@@ -9,9 +9,7 @@ import torch
 
 import ioukit as ik
 from ioukit._backends import get_backend
-from ioukit._backends.cpu.search import dispatch as cpu_search
-from ioukit._backends.protocol import Backend, Searcher
-from ioukit._backends.torch import search as torch_search
+from ioukit._backends.protocol import Backend
 
 BOXES = np.array([[0.0, 0, 2, 2], [1, 1, 3, 3]])
 
@@ -21,8 +19,6 @@ BOXES = np.array([[0.0, 0, 2, 2], [1, 1, 3, 3]])
     [
         (Backend, get_backend([])),
         (Backend, get_backend(torch.ones(1))),
-        (Searcher, cpu_search),
-        (Searcher, torch_search),
     ],
 )
 def test_each_implementation_accepts_the_protocols_arguments(protocol, implementation):

@@ -3,9 +3,6 @@ import pytest
 import torch
 
 import ioukit as ik
-from ioukit._backends.masks import dense, search
-from ioukit._backends.torch import backend as torch_module
-from ioukit._measure import masks
 
 
 class Encoding:
@@ -43,13 +40,9 @@ class Encoding:
         pytest.param("cuda", marks=pytest.mark.cuda),
     ]
 )
-def encoding(request, monkeypatch):
+def encoding(request, force_path):
     """Small blocks and chunks, so that small inputs cross their boundaries."""
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-    if request.param == "device":  # CPU tensors take an accelerator's path
-        monkeypatch.setattr(torch_module, "is_on_host", lambda arrays: False)
-    monkeypatch.setattr(dense, "MAX_CHUNK_PIXELS", 10_000)
-    monkeypatch.setattr(search, "MAX_BLOCK_PAIRS", 150)
-    monkeypatch.setattr(masks, "MAX_BLOCK_PAIRS", 30)
+    force_path(small_blocks=True, cpu_tensors="chunks" if request.param == "device" else "kernels")
     return Encoding(request.param)

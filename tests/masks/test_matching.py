@@ -37,6 +37,8 @@ def test_best_is_differentiable():
     rng = np.random.default_rng(0)
     a, b = (torch.tensor(rng.random((3, 4, 5)), requires_grad=True) for _ in range(2))
     assert torch.autograd.gradcheck(lambda a, b: ik.dice.best(a, b, fmt="mask")[0], (a, b))
+    assert torch.autograd.gradcheck(lambda a, b: ik.dice.pairs(a, b, fmt="mask")[2], (a, b))
+    assert ik.dice.best(a, b[:0], fmt="mask")[1].tolist() == [-1] * 3
 
 
 def test_pairs(encoding):

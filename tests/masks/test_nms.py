@@ -82,3 +82,52 @@ def test_invalid_arguments_are_named():
         ik.nms(MASKS[0], SCORES, fmt="mask")
     with pytest.raises(ValueError, match="diou does not support fmt='mask'"):
         ik.nms(MASKS, SCORES, fmt="mask", measure=ik.diou)
+
+
+@pytest.mark.parametrize("score_penalty", [False, True])
+def test_cluster_nms_returns_the_kept_masks(encoding, score_penalty):
+    expected, expected_scores = call_nms(ik.nms, encoding, True).tolist(), SCORES
+    if score_penalty:
+        overlaps = np.triu(get_overlaps(True)[ORDER][:, ORDER], 1)[np.isin(ORDER, expected)]
+        expected_scores = SCORES * np.exp(-(overlaps**2) / 0.2).prod(0)[ORDER.argsort()]
+        expected = [
+            i for i in np.argsort(-expected_scores, stable=True) if expected_scores[i] > 0.01
+        ]
+    indices, scores, masks = call_nms(ik.cluster_nms, encoding, True, score_penalty=score_penalty)
+    assert encoding.to_numpy(indices).tolist() == expected
+    assert_allclose(encoding.to_numpy(scores), expected_scores[expected])
+    masks = ik.convert(masks, "rle", "mask") if encoding.fmt == "rle" else encoding.to_numpy(masks)
+    assert (masks == MASKS[expected]).all()
+
+
+@pytest.mark.parametrize("option", ["weighted", "distance"])
+def test_cluster_nms_options_that_need_coordinates_are_refused(option):
+    with pytest.raises(ValueError, match=f"{option}=True does not support fmt='mask'"):
+        ik.cluster_nms(MASKS, SCORES, fmt="mask", **{option: True})
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_padded_nms_equals_that_of_the_boxes_that_masks_fill(encoding, multi_label):
+    rng = np.random.default_rng(0)
+    starts = rng.integers(0, 8, (2, 20, 2))
+    boxes = np.concatenate([starts, starts + rng.integers(3, 9, starts.shape)], -1)
+    is_inside = (boxes[..., :2, None] <= np.arange(16)) & (np.arange(16) < boxes[..., 2:, None])
+    masks = is_inside[..., 1, :, None] & is_inside[..., 0, None, :]
+    masks = list(map(encoding.encode, masks)) if encoding.fmt == "rle" else encoding.encode(masks)
+    scores = rng.random((2, 20, 3))
+    options = {"max_keep": 25, "min_score": 0.4, "multi_label": multi_label}
+    actual = ik.padded_nms(masks, encoding.make_array(scores), 0.21, fmt=encoding.fmt, **options)
+    expected = ik.padded_nms(boxes, scores, 0.21, **options)
+    assert 3 < expected.counts.min() < 25
+    for x, y in zip(actual, expected, strict=True):
+        assert encoding.to_numpy(x).tolist() == y.tolist()
+
+
+def test_invalid_batches_of_run_lengths_are_named():
+    records, scores = ik.convert(MASKS[:2], "mask", "rle"), np.ones((2, 2))
+    with pytest.raises(ValueError, match=r"boxes must have shape \(B, N\) dicts for 'rle'"):
+        ik.padded_nms(records, scores, fmt="rle")
+    with pytest.raises(ValueError, match=r"lists of one length; got the lengths \[1, 2\]"):
+        ik.padded_nms([records, records[:1]], scores, fmt="rle")
+    with pytest.raises(TypeError, match=r"boxes\[1\]\[0\] must be a dict"):
+        ik.padded_nms([records, [None, records[0]]], scores, fmt="rle")

@@ -19,13 +19,8 @@ from tests.support.shape_oracle import RAD, SHAPE_FORMATS
 
 
 @pytest.fixture(params=["rtree", "blocks"])
-def _select_search_method(request, monkeypatch):
-    monkeypatch.setattr(indexing, "BLOCK_SIZE", 20_000)
-    monkeypatch.setattr(
-        cpu_search,
-        "_should_use_tree",
-        lambda query, a, b: request.param == "rtree" and query.get_bounds is not None,
-    )
+def _select_search_method(request, force_path):
+    force_path(spatial_index=request.param == "rtree", call_plans=False)
 
 
 def check_against_matrix(measure, a, b, above, fmt="xyxy", to_numpy=np.asarray, atol=0):

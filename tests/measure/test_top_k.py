@@ -6,8 +6,6 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ioukit as ik
-from ioukit._backends.cpu.search.assignment import top_k
-from ioukit._measure import matching
 from tests.support.assignment import make_shapes, parametrize_backends, run_on_backend
 
 
@@ -39,12 +37,14 @@ def test_padding_nan_and_ties(backend):
 @pytest.mark.parametrize(
     "backend", ["numpy", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
 )
-@pytest.mark.parametrize(("block_size", "k"), [(100, 3), (1000, 40), (6000, 400)])
-def test_blocks_and_broadcast_batches(backend, block_size, k, monkeypatch):
-    monkeypatch.setattr(top_k, "BLOCK_SIZE", block_size)
-    monkeypatch.setattr(matching, "_MIN_SEARCH_SIZE", block_size)
-    a, b = make_shapes((3, 1, 8), 0), make_shapes((3, 300), 1)
-    check_selection(backend, a, b, k, np.arange(300) % 5 > 0)
+@pytest.mark.parametrize("settings", [{}, {"small_blocks": True}, {"spatial_index": True}], ids=str)
+@pytest.mark.parametrize(
+    ("row_count", "column_count", "k"), [(8, 300, 3), (8, 300, 400), (70, 40, 1), (4, 2, 2)]
+)
+def test_blocks_and_broadcast_batches(backend, settings, row_count, column_count, k, force_path):
+    force_path(**settings)
+    a, b = make_shapes((3, 1, row_count), 0), make_shapes((3, column_count), 1)
+    check_selection(backend, a, b, k, np.arange(column_count) % 5 > 0)
 
 
 @pytest.mark.slow

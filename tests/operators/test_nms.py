@@ -3,9 +3,7 @@
 import json
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,8 +15,6 @@ from torchvision import ops
 
 import ioukit as ik
 import ioukit.nn
-from ioukit._backends.cpu.search import dispatch as cpu_search
-from ioukit._backends.torch import search as torch_search
 from ioukit._utils import switch
 from tests.support.backends import TorchBackend
 from tests.support.scenes import make_degenerate_scenes, make_scene, make_scores
@@ -28,18 +24,13 @@ from tests.support.shape_oracle import RAD, SHAPE_FORMATS
 DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
-@pytest.fixture(autouse=True)
-def _use_small_blocks(monkeypatch):
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(torch_search, "NMS_BLOCK_SIZE", 64)
-        monkeypatch.setattr(torch_search, "MAX_BLOCK_PAIRS", 3000)
-
-
 def run_nms(backend, function, boxes, score, *arguments, dtype="float64", groups=None, **options):
     groups = None if groups is None else backend.make_array(groups, "int64")
     boxes, score = backend.make_array(boxes, dtype), backend.make_array(score, dtype)
     # CPU tensors cover the call plans, so NumPy covers the general path.
-    with switch.force_path(call_plans=False) if isinstance(boxes, np.ndarray) else nullcontext():
+    is_array = isinstance(boxes, np.ndarray)
+    small_blocks = is_array or switch.SWITCH.cpu_tensors == "chunks"
+    with switch.force_path(call_plans=not is_array, small_blocks=small_blocks):
         actual = function(boxes, score, *arguments, groups=groups, **options)
     return (
         [backend.to_numpy(x) for x in actual]
@@ -159,8 +150,8 @@ def test_any_small_scene(rows, threshold, measure):
     boxes, score = rows[:, :4], rows[:, 4]
     expected = run_reference_nms(compute_overlaps(boxes, measure), score, threshold)
     assert_array_equal(ik.nms(boxes, score, threshold, measure=measure), expected)
-    for cost in "_TREE_SETUP_COST", "_MIN_BLOCK_COST":  # force the R-tree, and then small blocks
-        with mock.patch.object(cpu_search, cost, 0), switch.force_path(call_plans=False):
+    for spatial_index in True, False:
+        with switch.force_path(spatial_index=spatial_index, small_blocks=True, call_plans=False):
             assert_array_equal(ik.nms(boxes, score, threshold, measure=measure), expected)
 
 

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ioukit as ik
-from ioukit._backends.cpu.search import dispatch, indexing, kernels
+from ioukit._backends.cpu.search import indexing, kernels
 from ioukit._measure import get_formula, get_parameter_values
 from ioukit._measure.empty_shapes import is_nonpositive_for_empty_shapes
-from ioukit._utils import switch
+from ioukit._measure.programs import get_pair_program
 from tests.support.scenes import make_scene, make_scores
 from tests.support.shape_oracle import RAD
 
@@ -28,7 +28,7 @@ SEARCHES = {
 
 
 @pytest.fixture
-def call_counts(monkeypatch):
+def call_counts(monkeypatch, force_path):
     """Force the R-tree, and count the calls of each loop."""
     counts = Counter()
     for name in "advance_greedy_nms", "advance_soft_nms", "advance_join":
@@ -39,9 +39,8 @@ def call_counts(monkeypatch):
             return loop(*arguments)
 
         monkeypatch.setattr(kernels, name, count_call)
-    monkeypatch.setattr(dispatch, "_TREE_SETUP_COST", 0)
-    with switch.force_path(call_plans=False):
-        yield counts
+    force_path(call_plans=False, spatial_index=True)
+    return counts
 
 
 def count_calls(call_counts, function, *arguments, **options):
@@ -52,29 +51,33 @@ def count_calls(call_counts, function, *arguments, **options):
 
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize(("measure", "fmt"), [(ik.iou, "polygon"), (ik.nwd, "xyxy")], ids=str)
-def test_loops_resume_with_the_same_result(call_counts, monkeypatch, search, measure, fmt):
+def test_loops_resume_with_the_same_result(call_counts, force_path, search, measure, fmt):
     arguments = make_scene(150, 0, fmt, 60), make_scores(150, 1), measure, fmt
     expected = SEARCHES[search](*arguments)
     call_counts.clear()
-    monkeypatch.setattr(indexing, "WORK_BUDGET", 1)
+    force_path(small_blocks=True)
     for actual, expected_array in zip(SEARCHES[search](*arguments), expected, strict=True):
         assert_array_equal(actual, expected_array)
-    assert call_counts.total() > 150
+    assert call_counts.total() > 15
 
 
 @pytest.mark.parametrize("search", SEARCHES)
-def test_one_querys_candidates_are_split_between_calls(call_counts, monkeypatch, search):
+def test_one_querys_candidates_are_split_between_calls(call_counts, force_path, search):
     """With large polygons, a single query could otherwise take minutes."""
-    monkeypatch.setattr(indexing, "WORK_BUDGET", 1)
-    boxes, score = np.array([0.0, 0, 1, 1]) + 1e3 * np.arange(160)[:, None], np.ones(160)
-    min_pair_count = 160 * 159 // 2  # no box is suppressed, and nwd prunes no pair
+    force_path(small_blocks=True)
+    boxes, score = np.array([0.0, 0, 1, 1]) + 1e3 * np.arange(1500)[:, None], np.ones(1500)
+    pair_count = 1500 * 1499 // 2  # no box is suppressed, and nwd prunes no pair
+    step_count = len(get_pair_program(get_formula(ik.nwd).key, "xyxy").steps)
+    # The last chunk of a query can exceed what is left of the budget.
+    min_call_count = pair_count * step_count // (2 * indexing.get_work_budget())
+    assert min_call_count > 1500
     call_count = count_calls(call_counts, SEARCHES[search], boxes, score, ik.nwd, "xyxy")
-    assert call_count >= min_pair_count // 16
+    assert call_count >= min_call_count
 
 
-def test_best_is_split_into_tasks_with_the_same_result(monkeypatch):
+def test_best_is_split_into_tasks_with_the_same_result(force_path):
     a, b = make_scene(30, 0), make_scene(70, 1)
-    monkeypatch.setattr(indexing, "WORK_BUDGET", 1)
+    force_path(small_blocks=True)
     assert_array_equal(ik.nwd.best(a, b)[1], ik.nwd.pairwise(a, b).argmax(1))
 
 
@@ -130,8 +133,8 @@ def make_worst_case(name, count):
         ("nms", "below float32"),
     ],
 )
-def test_ten_times_the_input_is_at_most_15_times_the_work(call_counts, monkeypatch, search, name):
-    monkeypatch.setattr(indexing, "WORK_BUDGET", 50_000)
+def test_ten_times_the_input_is_at_most_15_times_the_work(call_counts, force_path, search, name):
+    force_path(small_blocks=True)
     small, large = (
         count_calls(
             call_counts,
@@ -155,9 +158,7 @@ def test_pruning_loses_no_pair(call_counts, name):
         if not (matrix[kept, i] > 0.5).any():
             kept.append(i)
     assert_array_equal(ik.nms(boxes, score, measure=ik.ios), kept)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dispatch, "_should_use_tree", lambda *arguments: True)
-        assert_array_equal(ik.ios.pairs(boxes[::2], boxes)[:2], np.nonzero(matrix[::2] > 0))
+    assert_array_equal(ik.ios.pairs(boxes[::2], boxes)[:2], np.nonzero(matrix[::2] > 0))
 
 
 @ik.measure(disjoint_max=0)

@@ -13,7 +13,6 @@ from triton.backends.compiler import GPUTarget
 
 import ioukit as ik
 from ioukit._backends.torch import device_plans
-from ioukit._backends.torch import search as torch_search
 from ioukit._backends.torch.triton import nms
 from ioukit._geometry.formats import FORMATS
 from ioukit._measure import get_formula, get_registered_measures
@@ -67,7 +66,6 @@ def compile_searches():
         for dtype in torch.float32, torch.float64:
             a = torch.ones(3, FORMATS[fmt].field_count, dtype=dtype)
             ik.diou.using(beta=0.6).best(a, a, fmt=fmt)
-    torch_search._suppress_block(torch.ones(3, 3, dtype=torch.bool))
 
 
 def compile_assignment():

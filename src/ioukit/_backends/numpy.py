@@ -11,7 +11,8 @@ import numpy as np
 
 from ioukit._backends.cpu import execution, plans
 from ioukit._backends.pairwise import compute_pairwise, has_matrix_kernel
-from ioukit._backends.protocol import OPERATORS, BatchOptions, Parameters, Query, Searcher
+from ioukit._backends.protocol import OPERATORS, Parameters, ScatterReduction
+from ioukit._backends.search import Searcher
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
 
@@ -31,6 +32,7 @@ _NUMBER_TYPES = frozenset([int, float])
 _CONTAINER_TYPES = (list, tuple, deque)
 _PLAIN_CONTAINER_TYPES = frozenset(_CONTAINER_TYPES)
 _MAX_NDIM = 64
+_REDUCTIONS = {"amax": np.maximum, "amin": np.minimum, "prod": np.multiply, "sum": np.add}
 
 
 def as_array(x: Any, name: str, like: Any = None) -> Array:
@@ -142,21 +144,19 @@ def needs_gradient(arrays: Sequence[Array]) -> bool:
 
 
 def prepare_search(*arrays: Any) -> tuple[Searcher, Sequence[Any]]:
-    import ioukit._backends.cpu.search.dispatch as searcher  # imports Numba, which is slow
+    import ioukit._backends.cpu.search.dispatch as dispatch  # imports Numba, which is slow
 
-    return searcher, arrays
+    return dispatch.SEARCHER, arrays
 
 
 def wrap_search_result(x: Array) -> Array:
     return x
 
 
-def suppress_batch(
-    query: Query, shapes: Array, scores: Array, options: BatchOptions
-) -> tuple[Array, ...]:
-    from ioukit._backends.cpu.search import batch  # imports Numba
-
-    return batch.suppress_batch(query, shapes, scores, options)
+def scatter_reduce(
+    reduction: ScatterReduction, target: Array, indices: Array, values: Array
+) -> None:
+    _REDUCTIONS[reduction].at(target, indices, values.astype(target.dtype, copy=False))
 
 
 def get_onnx_exporter() -> None:

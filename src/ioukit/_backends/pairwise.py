@@ -1,11 +1,13 @@
 """All-pairs logic that every back end shares."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from ioukit._backends.protocol import Executor, Parameters
+from ioukit._backends.protocol import Backend, Executor, Parameters, Query
 from ioukit._graph.program import Program
+
+if TYPE_CHECKING:
+    from ioukit._backends.search import Searcher
 
 
 def has_matrix_kernel(program: Program, a: Any, b: Any) -> bool:
@@ -35,7 +37,33 @@ def compute_pairwise(
     return executor.compute_elementwise(program, operands, parameters, shape)
 
 
-def append_nan_shape(xp: Any, shapes: Any) -> Any:
-    """Append a shape of NaN, so that the array is never empty and index -1 matches nothing."""
-    sentinel = xp.full((1, *shapes.shape[1:]), math.nan, dtype=shapes.dtype, device=shapes.device)
-    return xp.concat([shapes, sentinel])
+def compute_block(executor: Executor, query: Query, a: Any, b: Any) -> Any:
+    """Return the (..., N, M) values of (..., N) and (..., M) shapes with equal batch axes."""
+    program, ndim = query.program, query.program.element_ndims[0]
+
+    def get_shape() -> tuple[int, ...]:
+        return *a.shape[:-ndim], b.shape[-ndim - 1]
+
+    return compute_pairwise(executor, program, a, b, query.parameters, a.dtype, get_shape)
+
+
+class PairSource:
+    """The two arrays of elements that a search compares, and the values of their pairs.
+
+    In this class an element is a shape's coordinates, and `Query.get_bounds` may give a spatial
+    query. `masks.MaskSource` is the source for masks. A non-finite element matches nothing.
+    """
+
+    def __init__(self, backend: Backend, a: Any, b: Any) -> None:
+        self.backend = backend
+        self.a, self.b, self.result_dtype = backend.promote_types(a, b)
+
+    def prepare_search(self, *arrays: Any) -> tuple["Searcher", Sequence[Any]]:
+        """Return a searcher over this source's blocks, and the arrays as it takes them."""
+        return self.backend.prepare_search(*arrays)
+
+    def compute_selected(self, query: Query, a: Any, b: Any, indices: Sequence[Any]) -> Any:
+        """Return differentiable values of (B, N) and (B, M) elements, at (batch, row, column)."""
+        batch, rows, columns = indices
+        operands, shape = (a[batch, rows], b[batch, columns]), tuple(columns.shape)
+        return self.backend.compute_elementwise(query.program, operands, query.parameters, shape)

@@ -3,11 +3,14 @@
 A back end takes programs and arrays. It knows no measure, formula or format.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
+
+if TYPE_CHECKING:
+    from ioukit._backends.search import Searcher
 
 type Parameters = tuple[float, ...]
 type ScatterReduction = Literal["amax", "amin", "prod", "sum"]
@@ -109,82 +112,7 @@ class OnnxExporter(Protocol):
     def suppress_batch(
         self, query: Query, shapes: Any, scores: Any, options: BatchOptions, use_nms_operator: bool
     ) -> tuple[Any, ...]:
-        """`Backend.suppress_batch` as a `Loop`, or for those boxes as `NonMaxSuppression`."""
-
-
-class Searcher(Protocol):
-    """Searches that never build the whole matrix.
-
-    `shapes`, `a` and `b` have one leading axis and the working dtype. Indices are int64.
-    """
-
-    xp: Any
-    """The array namespace, for the functions that NumPy and the framework share."""
-
-    def sort_by_score(self, shapes: Any, scores: Any, min_score: float) -> Any:
-        """Stable descending argsort, without non-finite shapes and scores below `min_score`."""
-
-    def suppress_greedily(
-        self, query: Query, shapes: Any, order: Any, groups: Any, max_count: int
-    ) -> Any:
-        """The first `max_count` indices in `order` that no earlier kept shape suppresses."""
-
-    def decay_scores(
-        self,
-        query: Query,
-        shapes: Any,
-        scores: Any,
-        order: Any,
-        groups: Any,
-        min_score: float,
-        max_count: int,
-    ) -> tuple[Any, Any]:
-        """Soft-NMS's indices and scores. The query's program gives a pair's decay factor."""
-
-    def find_pairs(
-        self, query: Query, a: Any, b: Any, groups: Sequence[Any] = ()
-    ) -> Iterator[PairBatch]:
-        """The pairs above the threshold. With `groups` for a and b, those with equal labels."""
-
-    def find_best(self, query: Query, a: Any, b: Any) -> tuple[Any, Any]:
-        """Each a's highest value and the index of that b, or -inf and -1."""
-
-    def find_top_k(self, query: Query, a: Any, b: Any, k: int) -> tuple[Any, Any]:
-        """Like `find_best` for (B, N, ...) and (B, M, ...): the k highest, as (B, N, k)."""
-
-    def match_targets(
-        self,
-        program: Program,
-        parameters: Parameters,
-        pred: Any,
-        scores: Any,
-        target: Any,
-        labels: Any,
-        valid: Any,
-    ) -> Any:
-        """Each target's prediction or -1, as (B, M), with the lowest total cost.
-
-        `program` gives the cost of (pred, target, the prediction's score for the target's label).
-        The arrays have one batch axis and are not empty. All labels are in range.
-        """
-
-    def assign_anchors(
-        self,
-        rule: AlignmentRule,
-        pred: Any,
-        scores: Any,
-        points: Any,
-        target: Any,
-        regions: Any,
-        labels: Any,
-        valid: Any,
-    ) -> tuple[Any, Any]:
-        """Each anchor's target or -1, and its soft score. Arrays are as for `match_targets`."""
-
-    def scatter_reduce(
-        self, reduction: ScatterReduction, target: Any, indices: Any, values: Any
-    ) -> None:
-        """Reduce `values` into `target[indices]`, in place."""
+        """`Searcher.suppress_batch` as a `Loop`, or for those boxes as `NonMaxSuppression`."""
 
 
 class Executor(Protocol):
@@ -271,16 +199,16 @@ class Backend(Executor, Protocol):
     ) -> Plan | None:
         """A plan for calls like the one with these valid operands, or None if there is none."""
 
-    def prepare_search(self, *arrays: Any) -> tuple[Searcher, Sequence[Any]]:
+    def prepare_search(self, *arrays: Any) -> tuple["Searcher", Sequence[Any]]:
         """The searcher for these arrays, and the arrays as it takes them. None stays None."""
 
     def wrap_search_result(self, x: Any) -> Any:
         """A searcher's array as this framework's."""
 
-    def suppress_batch(
-        self, query: Query, shapes: Any, scores: Any, options: BatchOptions
-    ) -> tuple[Any, ...]:
-        """`padded_nms`'s indices, labels, scores and counts, from (B, N, C) `scores`."""
+    def scatter_reduce(
+        self, reduction: ScatterReduction, target: Any, indices: Any, values: Any
+    ) -> None:
+        """Reduce `values` into `target[indices]`, in place."""
 
     def get_onnx_exporter(self) -> OnnxExporter | None:
         """The exporter while an ONNX graph is being traced, and otherwise None."""

@@ -3,25 +3,20 @@
 The back ends' mask package is imported on first use, because it imports Numba.
 """
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ioukit._backends import Backend, get_backend
 from ioukit._geometry.formats import Format
-from ioukit._graph.program import Program
 from ioukit._measure import validation
-from ioukit._measure.batches import get_batch_shape, validate_mask
 from ioukit._measure.calls import compute_reduced_loss
 from ioukit._measure.programs import Formula, get_pair_program
-from ioukit._utils.validation import validate_number
 
 if TYPE_CHECKING:
     from ioukit._backends.masks import CompressedMasks, Locator, MaskPairs
-
-MAX_BLOCK_PAIRS = 1 << 20
 
 
 class Records(NamedTuple):
@@ -76,24 +71,40 @@ def validate_bitmaps(backend: Backend, x: Any, name: str, like: Any = None) -> A
     return x
 
 
-def prepare_masks(a: Any, b: Any, fmt: Format, names: tuple[str, str] = ("a", "b")) -> "MaskPairs":
-    """Validate two arguments, which may be one object, and compute their areas."""
-    pairs = _pair_masks(a, b, fmt, names)
-    pairs.compute_areas()
-    return pairs
+def _validate_record_batch(x: Any, name: str) -> Records:
+    """Also accept B lists of N records."""
+    from ioukit._backends.masks import parse_records
+
+    if not (isinstance(x, list | tuple) and x and all(isinstance(y, list | tuple) for y in x)):
+        return validate_records(x, name)
+    if len(counts := set(map(len, x))) > 1:
+        raise ValueError(f"{name} must hold lists of one length; got the lengths {sorted(counts)}")
+
+    def locate(index: int) -> str:
+        return f"{name}[{index // len(x[0])}][{index % len(x[0])}]"
+
+    return Records(parse_records(list(chain.from_iterable(x)), locate), (len(x), len(x[0])), locate)
 
 
-def _pair_masks(a: Any, b: Any, fmt: Format, names: tuple[str, str]) -> "MaskPairs":
-    from ioukit._backends.masks import pair_bitmaps, pair_run_lengths
+def pair_masks(
+    a: Any, b: Any, names: tuple[str, str], fmt: Format, like: Any = None
+) -> "MaskPairs":
+    """Validate two arguments, which may be one object.
 
-    if fmt.name == "rle":
-        first = validate_records(a, names[0])
-        second = first if b is a else validate_records(b, names[1])
+    Run lengths have no back end or device, so their counts get those of `like`.
+    """
+    from ioukit._backends.masks import HostPairs, pair_bitmaps
+
+    if fmt.is_run_length:
+        first = _validate_record_batch(a, names[0])
+        second = first if b is a else _validate_record_batch(b, names[1])
         first.check_size(first)
         second.check_size(first if len(first.masks.sizes) else second)
         decoded = first.masks.decode(first.locate)
-        other = decoded if b is a else second.masks.decode(second.locate)
-        return pair_run_lengths(decoded, other, first.shape, second.shape)
+        masks = decoded, decoded if b is a else second.masks.decode(second.locate)
+        backend = get_backend(like)
+        sample = backend.xp.zeros(0, dtype=backend.xp.bool, device=getattr(like, "device", None))
+        return HostPairs(backend, (first.shape, second.shape), (sample, sample), masks)
     backend, is_same = get_backend(a), b is a
     a = validate_bitmaps(backend, a, names[0])
     b = a if is_same else validate_bitmaps(backend, b, names[1], a)
@@ -110,7 +121,7 @@ def _pair_masks(a: Any, b: Any, fmt: Format, names: tuple[str, str]) -> "MaskPai
 def compute_elements(
     formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format
 ) -> Any:
-    program, pairs = get_pair_program(formula.key, fmt.name), _pair_masks(a, b, fmt, ("a", "b"))
+    program, pairs = get_pair_program(formula.key, fmt.name), pair_masks(a, b, ("a", "b"), fmt)
     shape = _get_paired_shape(pairs, "a and b", ". For all pairs, use .pairwise(a, b)")
     result = pairs.backend.compute_elementwise(
         program, pairs.count_pixels(shape), parameters, shape
@@ -121,11 +132,14 @@ def compute_elements(
 def compute_pairwise(
     formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format, out: Any = None
 ) -> Any:
-    program, pairs = get_pair_program(formula.key, fmt.name), prepare_masks(a, b, fmt)
-    shape = _get_matrix_shape(pairs)
+    from ioukit._backends.masks import MaskSource
+
+    program, pairs = get_pair_program(formula.key, fmt.name), pair_masks(a, b, ("a", "b"), fmt)
+    shape, source = _get_matrix_shape(pairs), MaskSource(pairs)
     if out is not None:
-        validation.check_output(out, pairs.a_areas, shape, pairs.result_dtype)
-    result = pairs.backend.cast(pairs.compute_matrix(program, parameters), pairs.result_dtype)
+        validation.check_output(out, source.a, shape, pairs.result_dtype)
+    result = source.compute_matrix(program, parameters, source.a, source.b)
+    result = pairs.backend.cast(result, pairs.result_dtype)
     if out is None:
         return result
     out[...] = result
@@ -144,7 +158,7 @@ def compute_loss(
     normalizer: Any,
 ) -> Any:
     program = get_pair_program(formula.key, fmt.name, mode, weight is not None)
-    pairs = _pair_masks(pred, target, fmt, ("pred", "target"))
+    pairs = pair_masks(pred, target, ("pred", "target"), fmt)
     if len(pairs.shapes[0]) != len(pairs.shapes[1]):
         raise ValueError(
             f"pred and target must have the same number of axes; got {_describe_shapes(pairs)}"
@@ -157,72 +171,6 @@ def compute_loss(
         backend, program, operands, parameters, shape, reduction, normalizer
     )
     return backend.cast(loss, pairs.result_dtype)
-
-
-def find_top_k(
-    formula: Formula,
-    parameters: tuple[float, ...],
-    a: Any,
-    b: Any,
-    fmt: Format,
-    k: int,
-    valid: Any = None,
-) -> tuple[Any, Any]:
-    """Return each a's k highest values and their indices, as (..., N, k)."""
-    program, pairs = get_pair_program(formula.key, fmt.name), prepare_masks(a, b, fmt)
-    backend, xp, device = pairs.backend, pairs.backend.xp, pairs.a_areas.device
-    _get_matrix_shape(pairs)
-    if valid is not None:
-        valid = validate_mask(backend, valid, pairs.b_areas[..., None], "b", fmt)
-        get_batch_shape(a=(pairs.a_areas, 1), b=(pairs.b_areas, 1), valid=(valid, 1))
-    selected_values, selected_indices = [], []
-    for _, block in _iterate_blocks(pairs, program, parameters):
-        is_candidate = block == block if valid is None else (block == block) & valid[..., None, :]
-        values = xp.where(is_candidate, block, -math.inf)
-        shape = tuple(values.shape[:-1])
-        padding = xp.full((*shape, k), -math.inf, dtype=values.dtype, device=device)
-        values = xp.concat([values, padding], axis=-1)
-        order = (
-            values.argmax(-1)[..., None] if k == 1 else xp.argsort(-values, stable=True)[..., :k]
-        )
-        row_starts = xp.arange(math.prod(shape), device=device) * values.shape[-1]
-        values = values.reshape(-1)[order + row_starts.reshape(*shape, 1)]
-        selected_values.append(backend.cast(values, pairs.result_dtype))
-        selected_indices.append(xp.where(values > -math.inf, order, -1))
-    return xp.concat(selected_values, axis=-2), xp.concat(selected_indices, axis=-2)
-
-
-def find_pairs(
-    formula: Formula, parameters: tuple[float, ...], pairs: "MaskPairs", fmt: Format, above: float
-) -> tuple[Any, Any, Any]:
-    """Return the sorted rows and columns above a threshold, and values in the working dtype."""
-    program, xp = get_pair_program(formula.key, fmt.name), pairs.backend.xp
-    above, batches = validate_number(above, "above"), []
-    check_unbatched(pairs.a_areas, "a", fmt)
-    check_unbatched(pairs.b_areas, "b", fmt)
-    for start, block in _iterate_blocks(pairs, program, parameters):
-        rows, columns = xp.where(block > above)
-        batches.append((rows + start, columns, block[rows, columns]))
-    rows, columns, values = (xp.concat(x) for x in zip(*batches, strict=True))
-    return rows, columns, values
-
-
-def check_unbatched(areas: Any, name: str, fmt: Format) -> None:
-    if areas.ndim != 1:
-        expected = "be a list of dicts" if fmt.name == "rle" else "have shape (N, H, W)"
-        raise ValueError(
-            f"{name} must {expected} for {fmt.name!r}; got the batch shape {tuple(areas.shape)}"
-        )
-
-
-def _iterate_blocks(
-    pairs: "MaskPairs", program: Program, parameters: tuple[float, ...]
-) -> Iterator[tuple[int, Any]]:
-    """Yield each block's first row and its values. There is always at least one block."""
-    *batch_shape, row_count, column_count = _get_matrix_shape(pairs)
-    step = MAX_BLOCK_PAIRS // (math.prod(batch_shape) * column_count + 1) + 1
-    for start in range(0, max(row_count, 1), step):
-        yield start, pairs.compute_matrix(program, parameters, slice(start, start + step))
 
 
 def _describe_shapes(pairs: "MaskPairs") -> str:

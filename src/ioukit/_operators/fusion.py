@@ -16,13 +16,12 @@ from ioukit._geometry.formats import Format, FormatName, get_format
 from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._graph.scalar import EPSILON, Scalar, is_finite, total, where
 from ioukit._measure import Measure, validation
-from ioukit._measure.search_validation import check_unbatched, validate_per_box
+from ioukit._measure.search_validation import check_leading_axes, validate_per_box
 from ioukit._operators.convert import convert
 from ioukit._operators.nms.detections import (
     MAX_BOXES,
     Options,
     find_lower_scoring_overlaps,
-    sort_detections,
     validate_detections,
     validate_options,
 )
@@ -88,16 +87,17 @@ def merge_boxes(
     """
     options = _validate_options(boxes, "merge_boxes", measure, fmt, threshold)
     detections = validate_detections(boxes, scores, groups, options.fmt)
-    backend, like = detections.backend, detections.boxes
+    backend, like = detections.source.backend, detections.source.a
+    device_searcher, arrays = detections.prepare_search()
     searcher, (boxes, scores, groups) = numpy_backend.prepare_search(
-        *[None if x is None else backend.to_numpy(x) for x in detections[1:4]]
+        *[None if x is None else device_searcher.backend.to_numpy(x) for x in arrays]
     )
-    order = sort_detections(searcher, boxes, scores, -math.inf)
+    order = searcher.sort_by_score(boxes, scores, -math.inf)
     boxes, groups = boxes.take(order, 0), None if groups is None else groups[order]
     query, positions = options.make_query(options.threshold), np.arange(len(order))
     kept = searcher.suppress_greedily(query, boxes, positions, groups, len(order))
     for rows, columns, _ in find_lower_scoring_overlaps(searcher, query, boxes, groups, kept):
-        searcher.scatter_reduce("amin", positions, columns, rows)
+        numpy_backend.scatter_reduce("amin", positions, columns, rows)
     ranks, output_indices = np.empty_like(order), np.full(len(scores), -1, np.int64)
     ranks[kept] = np.arange(len(kept))
     output_indices[order] = clusters = ranks[positions]
@@ -106,7 +106,7 @@ def merge_boxes(
             backend,
             _enclose_clusters(boxes, kept, clusters, options.fmt),
             like,
-            detections.result_box_dtype,
+            detections.source.result_dtype,
         ),
         _wrap_result(backend, scores[order[kept]], like, detections.result_score_dtype),
         _wrap_result(backend, output_indices, like, backend.xp.int64),
@@ -273,7 +273,7 @@ def _concatenate_models(
     like, model_boxes = None, []
     for i, x in enumerate(boxes):
         like = validation.validate_shapes(backend, x, f"boxes[{i}]", fmt, like)
-        check_unbatched(like, f"boxes[{i}]", fmt)
+        check_leading_axes(like, like, f"boxes[{i}]", fmt)
         model_boxes.append(like)
     counts = list(map(len, model_boxes))
     if sum(counts) > MAX_BOXES:

@@ -64,13 +64,14 @@ def test_soft_nms_over_several_launches(torch_backend, max_keep, force_path):
 )
 @pytest.mark.parametrize(("extent", "is_on_device"), [(5000, False), (50, True)])
 def test_only_large_sparse_scenes_are_searched_on_the_host(
-    torch_backend, extent, is_on_device, monkeypatch
+    torch_backend, extent, is_on_device, monkeypatch, force_path
 ):
-    monkeypatch.setattr(search, "MIN_HOST_WORK_PER_SHAPE", 1000)
-    monkeypatch.setattr(search, "_compute_block", mock.Mock(wraps=search._compute_block))
+    force_path(small_blocks=True)
+    compute_block = mock.Mock(wraps=search.SEARCHER.compute_block)
+    monkeypatch.setattr(search.SEARCHER, "compute_block", compute_block)
     boxes = make_detections(300, extent)[0]
     actual = ik.iou.pairs(*move_to(torch_backend.device, boxes, boxes))
-    assert search._compute_block.called == is_on_device
+    assert compute_block.called == is_on_device
     for x, y in zip(actual, ik.iou.pairs(boxes, boxes), strict=True):
         assert_array_equal(torch_backend.to_numpy(x), y)
 

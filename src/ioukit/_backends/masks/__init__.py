@@ -3,7 +3,7 @@
 from ioukit._backends.cpu.masks.polygons import rasterize
 from ioukit._backends.cpu.masks.run_lengths import CompressedMasks, Locator
 from ioukit._backends.masks.dense import compute_boxes, encode_bitmaps
-from ioukit._backends.masks.pairs import MaskPairs, pair_bitmaps, pair_run_lengths
+from ioukit._backends.masks.pairs import HostPairs, MaskPairs, MaskSource, pair_bitmaps
 from ioukit._backends.masks.records import (
     RunLengths,
     build_compressed,
@@ -16,8 +16,10 @@ from ioukit._backends.masks.records import (
 
 __all__ = [
     "CompressedMasks",
+    "HostPairs",
     "Locator",
     "MaskPairs",
+    "MaskSource",
     "RunLengths",
     "build_compressed",
     "check_same_size",
@@ -26,7 +28,6 @@ __all__ = [
     "join_counts",
     "list_records",
     "pair_bitmaps",
-    "pair_run_lengths",
     "parse_records",
     "rasterize",
     "validate_sizes",

@@ -16,6 +16,7 @@ from ioukit._backends.masks.records import RunLengths, validate_sizes
 from ioukit._backends.protocol import Backend
 from ioukit._graph.program import Record, trace
 from ioukit._graph.scalar import Scalar, where
+from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 
 MAX_CHUNK_PIXELS = 1 << 24
@@ -59,26 +60,29 @@ def count_pixels(backend: Backend, a: Any, b: Any, shape: tuple[int, ...], dtype
 
 
 def intersect_all(backend: Backend, a: Any, b: Any, rows: Any, columns: Any, dtype: Any) -> Any:
-    """Return the matrix of intersections, for indices or slices into the last batch axes."""
+    """Return (..., N, M) intersections, for (..., N) and (..., M) flat indices into the batches."""
     xp, pixel_dtype = backend.xp, _get_pixel_dtype(backend, a, b)
     # A float32 product sums with an error of up to 1e-3, and TF32 rounds its operands as much.
     # Both are exact for binary masks.
     is_binary = not (backend.is_float(a) or backend.is_float(b))
 
-    def convert_window(window: Any) -> Any:
+    def gather_pixels(window: Any, indices: Any) -> Any:
+        window = window.reshape(math.prod(window.shape[:-2]), *window.shape[-2:])
+        # Padding has index 0, even if there are no masks.
+        window = (window if len(window) else window.sum(0)[None])[indices]
         pixels = _flatten_window(backend, window, pixel_dtype)
         if backend.is_float(window):
             pixels = backend.compute_elementwise(_PROBABILITY, [pixels], (), tuple(pixels.shape))
         return pixels if is_binary else backend.cast(pixels, _get_widest_float(backend, pixels))
 
     def multiply_window(window: tuple[Any, ...]) -> Any:
-        x = convert_window(a[window][..., rows, :, :])
-        y = convert_window(b[window][..., columns, :, :])
+        x, y = gather_pixels(a[window], rows), gather_pixels(b[window], columns)
         # Unlike torch's matmul, einsum expands no operand.
         return x @ y.mT if xp is np else xp.einsum("...np,...mp->...nm", x, y)
 
+    windows = _list_windows(backend, a, b, math.prod(rows.shape) + math.prod(columns.shape))
     with _disable_autocast(xp, a):
-        return _add_all(backend, map(multiply_window, _list_windows(backend, a, b)), dtype)
+        return _add_all(backend, map(multiply_window, windows), dtype)
 
 
 def check_probabilities(backend: Backend, masks: Any, name: str) -> None:
@@ -158,13 +162,13 @@ def _get_pixel_dtype(backend: Backend, *arrays: Any) -> Any:
     return xp.float64 if any([x.dtype == xp.float64 for x in arrays]) else xp.float32  # noqa: C419
 
 
-def _list_windows(backend: Backend, a: Any, b: Any) -> list[tuple[Any, ...]]:
+def _list_windows(backend: Backend, a: Any, b: Any, copy_count: int = 0) -> list[tuple[Any, ...]]:
     """Return index tuples that tile the image. Autograd would keep every chunk, so it gets one."""
     if backend.needs_gradient((a, b)):
         return [(..., slice(None), slice(None))]
     height, width = max(a.shape[-2], 1), max(a.shape[-1], 1)
-    mask_count = math.prod(a.shape[:-2]) + math.prod(b.shape[:-2])
-    pixel_count = max(MAX_CHUNK_PIXELS // max(mask_count, 1), 1)
+    mask_count = max(math.prod(a.shape[:-2]) + math.prod(b.shape[:-2]), copy_count, 1)
+    pixel_count = max(choose_size(MAX_CHUNK_PIXELS, small=10_000) // mask_count, 1)
     row_count = max(pixel_count // width, 1)
     return [
         (..., slice(top, top + row_count), slice(left, left + pixel_count))

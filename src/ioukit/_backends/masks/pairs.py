@@ -1,99 +1,122 @@
-"""Two batches of masks, from which programs get their three operands."""
+"""Two batches of masks: their pixel counts, and the pair source that searches read."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.cpu.masks.bitmaps import pack_masks
-from ioukit._backends.cpu.masks.run_lengths import IntervalMasks
 from ioukit._backends.masks import dense
-from ioukit._backends.protocol import Backend, Parameters
+from ioukit._backends.pairwise import PairSource
+from ioukit._backends.protocol import Backend, Parameters, Query
+from ioukit._backends.search import Searcher
 from ioukit._graph.program import Program
-from ioukit._utils.typing import Array
 
-_ALL = slice(None)
+type Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class MaskPairs(ABC):
-    """Areas have their batch's shape. Areas and intersections have the working dtype."""
+    """Counts the pixels of two batches of masks, in the working dtype."""
 
-    backend: Backend
-    shapes: tuple[tuple[int, ...], tuple[int, ...]]
-    """The two batch shapes."""
-    a_areas: Any
-    b_areas: Any
-    result_dtype: Any
+    def __init__(self, backend: Backend, shapes: Shapes, samples: Sequence[Any]) -> None:
+        """`shapes` are the batches', and `samples` are two arrays with their dtypes and device."""
+        sample, _, self.result_dtype = backend.promote_types(*samples)
+        self.backend, self.shapes = backend, shapes
+        self.dtype, self.device = sample.dtype, sample.device
 
     @abstractmethod
-    def compute_areas(self) -> None:
-        """Set `a_areas` and `b_areas`, which matrices need."""
+    def compute_areas(self) -> list[Any]:
+        """Return each batch's areas. That of an invalid mask is NaN."""
 
     @abstractmethod
     def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
         """Return both areas and the intersections of the two batches, broadcast to `shape`."""
 
     @abstractmethod
-    def intersect_all(self, rows: Any, columns: Any) -> Any:
-        """Return (..., rows, columns) intersections, for slices or indices of the last axes."""
+    def intersect_all(self, rows: Any, columns: Any, is_detached: bool) -> Any:
+        """Return (..., N, M) intersections, for (..., N) and (..., M) flat indices."""
+
+
+class MaskSource(PairSource):
+    """An element is a mask's area and its flat index in its batch. There is no spatial query."""
+
+    def __init__(self, pairs: MaskPairs) -> None:
+        self.backend, self.result_dtype, self._pairs = pairs.backend, pairs.result_dtype, pairs
+        self.a, self.b = map(self._make_elements, pairs.compute_areas())
+
+    def _make_elements(self, areas: Any) -> Any:
+        xp, count = self.backend.xp, math.prod(areas.shape)
+        if count > (max_count := round(2 / xp.finfo(areas.dtype).eps)):
+            raise ValueError(f"an argument must hold at most {max_count:,} masks; got {count:,}")
+        indices = xp.arange(count, dtype=areas.dtype, device=areas.device)
+        return xp.stack([areas, indices.reshape(areas.shape)], -1)
+
+    def prepare_search(self, *arrays: Any) -> tuple[Searcher, Sequence[Any]]:
+        def compute_block(query: Query, a: Any, b: Any) -> Any:
+            return self.compute_matrix(query.program, query.parameters, a, b, is_detached=True)
+
+        detached = [x if x is None else self.backend.detach(x) for x in arrays]
+        return Searcher(self.backend, compute_block), detached
+
+    def compute_selected(self, query: Query, a: Any, b: Any, indices: Sequence[Any]) -> Any:
+        """The whole matrix is far smaller than a copy of both masks of each pair."""
+        return self.compute_matrix(query.program, query.parameters, a, b)[tuple(indices)]
 
     def compute_matrix(
-        self, program: Program, parameters: Parameters, rows: Any = _ALL, columns: Any = _ALL
+        self, program: Program, parameters: Parameters, a: Any, b: Any, is_detached: bool = False
     ) -> Any:
-        """Return a mask program's (..., rows, columns) values, in the working dtype."""
-        intersections = self.intersect_all(rows, columns)
-        areas = self.a_areas[..., rows][..., None], self.b_areas[..., columns][..., None, :]
+        """Return a mask program's (..., N, M) values, for (..., N) and (..., M) elements."""
+        backend, xp = self.backend, self.backend.xp
+        # Padding is NaN. It reads the first mask, and its area makes its values NaN.
+        rows, columns = (backend.cast(xp.where(x > 0, x, 0)[..., 1], xp.int64) for x in (a, b))
+        intersections = self._pairs.intersect_all(rows, columns, is_detached)
+        operands = a[..., :, None, 0], b[..., None, :, 0], intersections
         shape = tuple(intersections.shape)
-        return self.backend.compute_elementwise(program, (*areas, intersections), parameters, shape)
-
-
-def pair_run_lengths(
-    a: IntervalMasks, b: IntervalMasks, a_shape: tuple[int, ...], b_shape: tuple[int, ...]
-) -> MaskPairs:
-    return _HostPairs(numpy_backend, (a, b), (a_shape, b_shape), np.dtype(np.float64))
+        return backend.compute_elementwise(program, operands, parameters, shape)
 
 
 def pair_bitmaps(backend: Backend, a: Any, b: Any, names: tuple[str, str]) -> MaskPairs:
     """Pair (..., H, W) arrays with one image size."""
-    sample, _, result_dtype = backend.promote_types(a[..., :0, :0], b[..., :0, :0])
+    shapes, samples = (tuple(a.shape[:-2]), tuple(b.shape[:-2])), (a[..., :0, :0], b[..., :0, :0])
     if backend.is_float(a) or backend.is_float(b) or not backend.is_on_host((a, b)):
-        return _DensePairs(backend, a, b, names, sample.dtype, result_dtype)
+        return _DensePairs(backend, shapes, samples, (a, b), names)
     first = pack_masks(backend.to_numpy(a))
     second = first if b is a else pack_masks(backend.to_numpy(b))
-    return _HostPairs(
-        backend, (first, second), (tuple(a.shape[:-2]), tuple(b.shape[:-2])), result_dtype
-    )
+    return HostPairs(backend, shapes, samples, (first, second))
 
 
-class _HostPairs(MaskPairs):
-    """Binary masks in a form that compiled loops intersect, pair by pair."""
+class HostPairs(MaskPairs):
+    """Packed bitmaps or run lengths, which compiled loops intersect pair by pair."""
 
     def __init__(
-        self, backend: Backend, masks: tuple[Any, Any], shapes: tuple[Any, Any], result_dtype: Any
+        self, backend: Backend, shapes: Shapes, samples: Sequence[Any], masks: tuple[Any, Any]
     ) -> None:
-        self.backend, self.result_dtype, self._masks = backend, result_dtype, masks
-        self.shapes = shapes
-        areas = [x.areas.reshape(shape) for x, shape in zip(masks, shapes, strict=True)]
-        self._indices = [np.arange(x.size).reshape(x.shape) for x in areas]
-        self.a_areas, self.b_areas = map(backend.wrap_search_result, areas)
+        super().__init__(backend, shapes, samples)
+        self._masks = masks
 
-    def compute_areas(self) -> None:
-        """Packing and decoding have counted them."""
+    def compute_areas(self) -> list[Any]:
+        batches = zip(self._masks, self.shapes, strict=True)
+        return [self._wrap_counts(x.areas, shape) for x, shape in batches]
 
     def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
-        return [self.a_areas, self.b_areas, self._intersect(*self._indices)]
+        rows, columns = (np.arange(math.prod(x)).reshape(x) for x in self.shapes)
+        return [*self.compute_areas(), self._intersect_masks(rows, columns)]
 
-    def intersect_all(self, rows: Any, columns: Any) -> Any:
-        a, b = self._indices
-        return self._intersect(a[..., rows][..., None], b[..., columns][..., None, :])
+    def intersect_all(self, rows: Any, columns: Any, is_detached: bool) -> Any:
+        rows, columns = map(self.backend.to_numpy, (rows, columns))
+        return self._intersect_masks(rows[..., None], columns[..., None, :])
 
-    def _intersect(self, rows: Array, columns: Array) -> Any:
+    def _intersect_masks(self, rows: Any, columns: Any) -> Any:
         shape = np.broadcast(rows, columns).shape
         pairs = np.empty((2, *shape), np.int64)
         pairs[0], pairs[1] = rows, columns
         counts = self._masks[0].intersect(self._masks[1], *pairs.reshape(2, -1))
-        return self.backend.wrap_search_result(counts.reshape(shape))
+        return self._wrap_counts(counts, shape)
+
+    def _wrap_counts(self, counts: Any, shape: tuple[int, ...]) -> Any:
+        return self.backend.xp.asarray(counts.reshape(shape), dtype=self.dtype, device=self.device)
 
 
 class _DensePairs(MaskPairs):
@@ -102,38 +125,33 @@ class _DensePairs(MaskPairs):
     def __init__(
         self,
         backend: Backend,
-        a: Any,
-        b: Any,
+        shapes: Shapes,
+        samples: Sequence[Any],
+        masks: tuple[Any, Any],
         names: tuple[str, str],
-        dtype: Any,
-        result_dtype: Any,
     ) -> None:
-        self.backend, self.result_dtype, self._dtype = backend, result_dtype, dtype
-        self.shapes = tuple(a.shape[:-2]), tuple(b.shape[:-2])
-        self._a, self._b, self._names = a, b, names
+        super().__init__(backend, shapes, samples)
+        self._masks, self._names = masks, names
 
-    def compute_areas(self) -> None:
-        def compute_batch_areas(x: Any, name: str) -> Any:
-            counts = dense.count_pixels(self.backend, x, x, tuple(x.shape[:-2]), self._dtype)
-            return self._check_areas(counts[..., 0], x, name)
+    def compute_areas(self) -> list[Any]:
+        def compute_batch_areas(side: int) -> Any:
+            x, shape = self._masks[side], self.shapes[side]
+            return self._get_areas(dense.count_pixels(self.backend, x, x, shape, self.dtype), side)
 
-        a, b = self._a, self._b
-        self.a_areas = compute_batch_areas(a, self._names[0])
-        self.b_areas = self.a_areas if b is a else compute_batch_areas(b, self._names[1])
+        first = compute_batch_areas(0)
+        return [first, first if self._masks[1] is self._masks[0] else compute_batch_areas(1)]
 
     def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
-        counts = dense.count_pixels(self.backend, self._a, self._b, shape, self._dtype)
-        return [
-            self._check_areas(counts[..., 0], self._a, self._names[0]),
-            self._check_areas(counts[..., 1], self._b, self._names[1]),
-            counts[..., 2],
-        ]
+        counts = dense.count_pixels(self.backend, *self._masks, shape, self.dtype)
+        return [self._get_areas(counts, 0), self._get_areas(counts, 1), counts[..., 2]]
 
-    def _check_areas(self, areas: Any, masks: Any, name: str) -> Any:
+    def _get_areas(self, counts: Any, side: int) -> Any:
         """An invalid pixel makes its area NaN. On a device, a check would synchronize."""
+        areas = counts[..., side]
         if self.backend.is_on_host([areas]) and np.isnan(self.backend.to_numpy(areas)).any():
-            dense.check_probabilities(self.backend, masks, name)
+            dense.check_probabilities(self.backend, self._masks[side], self._names[side])
         return areas
 
-    def intersect_all(self, rows: Any, columns: Any) -> Any:
-        return dense.intersect_all(self.backend, self._a, self._b, rows, columns, self._dtype)
+    def intersect_all(self, rows: Any, columns: Any, is_detached: bool) -> Any:
+        a, b = map(self.backend.detach, self._masks) if is_detached else self._masks
+        return dense.intersect_all(self.backend, a, b, rows, columns, self.dtype)

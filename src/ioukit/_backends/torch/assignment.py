@@ -10,10 +10,12 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from ioukit._backends.protocol import AlignmentRule, Parameters, Query
+from ioukit._backends.protocol import AlignmentRule, Parameters
+from ioukit._backends.search import select_top_k
 from ioukit._backends.torch import device_autograd, execution
 from ioukit._backends.torch.pair_grid import PairGrid
 from ioukit._graph.program import Program
+from ioukit._utils.switch import choose_size
 
 MAX_BLOCK_PAIRS = 2**21
 """The pairs in one block, where no Triton kernel applies. Sorting needs many bytes for each."""
@@ -21,12 +23,6 @@ MAX_KERNEL_K = 256
 MAX_SOLVER_SIZE = 2**14
 """The Triton solver keeps its vectors in one block's registers."""
 _ALIGNMENT, _OVERLAP = 0, 1
-
-
-def find_top_k(query: Query, a: Tensor, b: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    shape = a.shape[0], a.shape[1], b.shape[1]
-    operands = a[:, :, None], b[:, None]
-    return _select_top_k(PairGrid(query.program, query.parameters, shape, operands), k)
 
 
 def match_targets(
@@ -131,28 +127,23 @@ def _import_kernels(x: Tensor) -> ModuleType | None:
     return assignment
 
 
+def run_top_k_kernel(grid: PairGrid, k: int) -> tuple[Tensor, Tensor] | None:
+    """Return what `select_top_k` gives for the grid, or None if no Triton kernel applies."""
+    kernels = _import_kernels(grid.operands[0])
+    if not kernels or grid.program.list_inputs or 0 in grid.shape or not 0 < k <= MAX_KERNEL_K:
+        return None
+    result: tuple[Tensor, Tensor] = kernels.select_top_k(grid, k)
+    return result
+
+
 def _select_top_k(grid: PairGrid, k: int) -> tuple[Tensor, Tensor]:
-    """Return each row's k highest values and their columns, then -inf and -1. NaN is skipped."""
-    like, shape = grid.operands[0], (*grid.shape[:2], k)
-    if 0 in shape or grid.shape[2] == 0:
-        return like.new_full(shape, -math.inf), like.new_full(shape, -1, dtype=torch.int64)
-    if k <= MAX_KERNEL_K and not grid.program.list_inputs and (kernels := _import_kernels(like)):
-        result: tuple[Tensor, Tensor] = kernels.select_top_k(grid, k)
+    if result := run_top_k_kernel(grid, k):
         return result
     parts = []
     for block in _compute_blocks(grid):
-        is_candidate = block == block
         if grid.column_mask is not None:
-            is_candidate = is_candidate & grid.column_mask[:, None]
-        padding = 0, max(k - grid.shape[2], 0)
-        padded = torch.nn.functional.pad(
-            block.where(is_candidate, -math.inf), padding, value=-math.inf
-        )
-        # `topk` does not define the order of equal values.
-        ranked = (
-            padded.max(-1, True) if k == 1 else padded.sort(dim=-1, descending=True, stable=True)
-        )
-        parts.append([x[..., :k].clone() for x in ranked])
+            block = block.where(grid.column_mask[:, None], math.nan)
+        parts.append(select_top_k(torch, block, k))
     values, indices = (torch.cat([part[i] for part in parts], 1) for i in (0, 1))
     if grid.row_mask is not None:
         values = values.where(grid.row_mask[..., None], -math.inf)
@@ -164,7 +155,8 @@ def _compute_blocks(grid: PairGrid) -> Iterator[Tensor]:
     program, (batch_size, row_count, column_count) = grid.program, grid.shape
     # A compiler plans its own memory, and its sizes may be symbolic.
     is_whole = torch.compiler.is_compiling()
-    step = row_count if is_whole else MAX_BLOCK_PAIRS // (batch_size * column_count) + 1
+    max_pairs = choose_size(MAX_BLOCK_PAIRS, small=50_000)
+    step = row_count if is_whole else max_pairs // (batch_size * column_count) + 1
     for start in [0] if is_whole else range(0, row_count, step):
         arrays = [*grid.operands] if grid.labels is None else [*grid.operands, grid.labels]
         arrays = [x if x.shape[1] == 1 else x[:, start : start + step] for x in arrays]

@@ -8,16 +8,9 @@ import torch
 from torch import Tensor
 
 from ioukit._backends import numpy as numpy_backend
-from ioukit._backends.protocol import OnnxExporter, Parameters, Plan, PlanKind, Searcher
-from ioukit._backends.torch import (
-    batch,
-    cpu_autograd,
-    device_autograd,
-    device_plans,
-    execution,
-    onnx,
-    search,
-)
+from ioukit._backends.protocol import OnnxExporter, Parameters, Plan, PlanKind, ScatterReduction
+from ioukit._backends.search import Searcher
+from ioukit._backends.torch import cpu_autograd, device_autograd, device_plans, execution, onnx
 from ioukit._backends.torch.internals import is_eager, view_as_numpy
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
@@ -30,7 +23,6 @@ compute_row_sums = execution.compute_row_sums
 compute_sum = execution.compute_sum
 make_scalar = execution.make_scalar
 needs_gradient = cpu_autograd.needs_gradient
-suppress_batch = batch.suppress_batch
 
 _TORCHVISION_FORMATS = {
     "XYXY": "xyxy",
@@ -121,11 +113,20 @@ def make_plan(
 def prepare_search(*arrays: Any) -> tuple[Searcher, Sequence[Any]]:
     if cpu_autograd.can_run([x for x in arrays if x is not None]):
         return numpy_backend.prepare_search(*[x if x is None else view_as_numpy(x) for x in arrays])
-    return search, [x if x is None else x.detach() for x in arrays]
+    import ioukit._backends.torch.search as search  # it imports this module
+
+    return search.SEARCHER, [x if x is None else x.detach() for x in arrays]
 
 
 def wrap_search_result(x: Any) -> Tensor:
     return x if isinstance(x, Tensor) else torch.from_numpy(x)
+
+
+def scatter_reduce(
+    reduction: ScatterReduction, target: Tensor, indices: Tensor, values: Tensor
+) -> None:
+    indices = indices.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    target.scatter_reduce_(0, indices, values.to(target.dtype), reduction)
 
 
 def get_onnx_exporter() -> OnnxExporter | None:

@@ -17,8 +17,9 @@ CORRESPONDING_FIELDS = "coordinates that correspond between two shapes"
 REQUIREMENTS: dict[str, tuple[str, ...]] = {
     ".gradient": (COORDINATES,),
     **dict.fromkeys([".pairwise", ".best", ".topk", ".pairs"], (POSITION,)),
-    **dict.fromkeys(["nms", "soft_nms", "match_boxes"], (POSITION,)),
-    **dict.fromkeys(["padded_nms", "cluster_nms", "match_hungarian"], (COORDINATES, POSITION)),
+    **dict.fromkeys(["nms", "soft_nms", "padded_nms", "cluster_nms", "match_boxes"], (POSITION,)),
+    "match_hungarian": (COORDINATES, POSITION),
+    "cluster_nms with distance=True": (COORDINATES, POSITION),
     "cluster_nms with weighted=True": (COORDINATES, POSITION, AXIS_ALIGNED_BOXES),
     **dict.fromkeys(["merge_boxes", "fuse_boxes"], (COORDINATES, POSITION, UPRIGHT_BOXES)),
     "match_hungarian with l1_weight": (COORDINATES, POSITION, CORRESPONDING_FIELDS),

@@ -65,7 +65,7 @@ class MaskFormat(base.Format):
 
     def __init__(self, name: str, is_run_length: bool) -> None:
         super().__init__(name, 2, 2)
-        self.is_run_length = is_run_length
+        self.is_run_length, self.element_axes = is_run_length, "H, W"
         self.limitations = {base.COORDINATES: "For the boxes around masks, use ik.bounding_box"}
 
     def decode_shape(self, fields: Record) -> Shape:

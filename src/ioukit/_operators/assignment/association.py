@@ -5,14 +5,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from ioukit._backends import Backend, get_backend
+from ioukit._backends import Backend
+from ioukit._backends.pairwise import PairSource
 from ioukit._geometry.formats import AnyFormatName, Format
-from ioukit._measure import Measure, get_formula, get_parameter_values, masks
-from ioukit._measure.calls import prepare_pair
+from ioukit._measure import Measure, get_formula, get_parameter_values
 from ioukit._measure.query import make_query
-from ioukit._measure.search_validation import check_unbatched, validate_per_box
+from ioukit._measure.search_validation import prepare_source, validate_per_box
 from ioukit._operators.assignment.validation import validate_measure
 from ioukit._operators.nms.detections import validate_threshold
+from ioukit._utils.switch import choose_spatial_index
 from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
 from ioukit.measures import iou
 
@@ -72,18 +73,13 @@ def match_boxes(
     """
     measure, shape_format = validate_measure("match_boxes", a, measure, fmt)
     threshold = validate_threshold(threshold, measure, finite=True)
-    if shape_format.is_mask:
-        return _match_masks(a, b, threshold, groups, measure, shape_format)
-    backend, a, b, _ = prepare_pair(a, b, "a", "b", shape_format)
-    check_unbatched(a, "a", shape_format)
-    check_unbatched(b, "b", shape_format)
+    source = prepare_source(a, b, ("a", "b"), shape_format, "N")
+    backend, a, b = source.backend, source.a, source.b
     groups = () if groups is None else _validate_groups(backend, groups, a, b)
+    matching = _solve_matching(source, threshold, groups, measure, shape_format)
     if type(a) is np.ndarray:
-        return _match_shapes(backend, a, b, threshold, groups, measure, shape_format)
-    first, second, third = (
-        backend.xp.asarray(x, device=a.device)
-        for x in _match_shapes(backend, a, b, threshold, groups, measure, shape_format)
-    )
+        return matching
+    first, second, third = (backend.xp.asarray(x, device=a.device) for x in matching)
     return first, second, third
 
 
@@ -99,43 +95,20 @@ def _validate_groups(backend: Backend, groups: Any, a: Any, b: Any) -> tuple[Any
     )
 
 
-def _match_masks(
-    a: Any, b: Any, threshold: float, groups: Any, measure: Measure, fmt: Format
-) -> tuple[Any, Any, Any]:
-    import ioukit._operators.assignment.sparse_solver as solver  # imports Numba, which is slow
-
-    pairs = masks.prepare_masks(get_backend(a).detach(a), get_backend(b).detach(b), fmt)
-    backend, areas = pairs.backend, (pairs.a_areas, pairs.b_areas)
-    batch = masks.find_pairs(
-        get_formula(measure), get_parameter_values(measure), pairs, fmt, threshold
-    )
-    rows, columns, values = map(backend.to_numpy, batch)
-    if groups is not None:
-        a_labels, b_labels = map(backend.to_numpy, _validate_groups(backend, groups, *areas))
-        is_same = a_labels[rows] == b_labels[columns]
-        rows, columns, values = rows[is_same], columns[is_same], values[is_same]
-    results = solver.match_pairs(rows, columns, values, (len(areas[0]), len(areas[1])), threshold)
-    first, second, third = (backend.xp.asarray(x, device=areas[0].device) for x in results)
-    return first, second, third
-
-
-def _match_shapes(
-    backend: Backend, a: Any, b: Any, threshold: float, groups: Any, measure: Measure, fmt: Format
+def _solve_matching(
+    source: PairSource, threshold: float, groups: Any, measure: Measure, fmt: Format
 ) -> tuple[Array, Array, Array]:
     """Compute the values where the shapes are, and solve on the host."""
     import ioukit._operators.assignment.sparse_solver as solver  # imports Numba, which is slow
 
-    if len(a) * len(b) <= (_MAX_POLYGON_MATRIX_SIZE if fmt.is_list else _MAX_MATRIX_SIZE):
+    backend, a, b = source.backend, source.a, source.b
+    max_size = _MAX_POLYGON_MATRIX_SIZE if fmt.is_list else _MAX_MATRIX_SIZE
+    if not (fmt.is_mask or choose_spatial_index(len(a) * len(b) > max_size)):
         values = measure.pairwise(backend.detach(a), backend.detach(b), fmt=fmt.name)  # type: ignore[call-overload]
         if groups:
             values = backend.xp.where(groups[0][:, None] == groups[1], values, -math.inf)
         return solver.match_matrix(backend.to_numpy(values), threshold)
     query = make_query(get_formula(measure), get_parameter_values(measure), fmt, threshold)
-    searcher, (a, b, *groups) = backend.prepare_search(a, b, *groups)
-    batches = [
-        [backend.to_numpy(backend.wrap_search_result(x)) for x in batch]
-        for batch in searcher.find_pairs(query, a, b, groups)
-    ]
-    empty = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
-    rows, columns, values = map(np.concatenate, zip(empty, *batches, strict=True))
+    searcher, (a, b, *groups) = source.prepare_search(a, b, *groups)
+    rows, columns, values = map(searcher.backend.to_numpy, searcher.list_pairs(query, a, b, groups))
     return solver.match_pairs(rows, columns, values, (len(a), len(b)), threshold)

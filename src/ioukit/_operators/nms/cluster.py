@@ -4,20 +4,23 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, overload
 
-from ioukit._backends.protocol import PairBatch, Searcher
-from ioukit._geometry.formats import FormatName
+from ioukit._backends import get_backend
+from ioukit._backends.protocol import PairBatch
+from ioukit._backends.search import Searcher
+from ioukit._geometry.formats import AnyFormatName, Format
 from ioukit._measure import Measure
+from ioukit._measure.masks import validate_bitmaps
+from ioukit._measure.validation import validate_shapes
 from ioukit._operators.nms.detections import (
     check_nonnegative_scores,
     enumerate_positions,
     find_lower_scoring_overlaps,
     sort_by_updated_score,
-    sort_detections,
     validate_detections,
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
 from ioukit.measures import diou, iou
 
 # The authors' constants.
@@ -35,13 +38,13 @@ def cluster_nms(
     weighted: bool = ...,
     groups: TensorLike | None = ...,
     measure: Measure | str = ...,
-    fmt: FormatName = ...,
+    fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
 ) -> tuple[Tensor, Tensor, Tensor]: ...
 @overload
 def cluster_nms(
-    boxes: ArrayLike,
+    boxes: ShapesLike,
     scores: ArrayLike,
     threshold: float = ...,
     *,
@@ -50,7 +53,7 @@ def cluster_nms(
     weighted: bool = ...,
     groups: ArrayLike | None = ...,
     measure: Measure | str = ...,
-    fmt: FormatName = ...,
+    fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
 ) -> tuple[Array, Array, Array]: ...
@@ -64,7 +67,7 @@ def cluster_nms(
     weighted: bool = False,
     groups: Any = None,
     measure: Measure | str = iou,
-    fmt: FormatName = "xyxy",
+    fmt: AnyFormatName = "xyxy",
     min_score: float | None = None,
     max_keep: int | None = None,
 ) -> tuple[Any, Any, Any]:
@@ -73,7 +76,7 @@ def cluster_nms(
     Below, m is the measure of a box that `nms` keeps and a lower-scoring one, clamped at 0.
 
     Args:
-        boxes: (N, 4), or N shapes in another format.
+        boxes: (N, 4), or N shapes in another format, such as (N, H, W) for "mask".
         scores: (N,). With any of the three options, a negative score that `min_score` does not
             drop is an error.
         threshold: The highest value of `measure` that does not suppress.
@@ -99,37 +102,55 @@ def cluster_nms(
     options = validate_options("cluster_nms", boxes, measure, fmt, threshold, min_score, max_keep)
     if weighted:
         options.fmt.check_operation("cluster_nms with weighted=True")
+    if distance:
+        options.fmt.check_operation("cluster_nms with distance=True")
     detections = validate_detections(boxes, scores, groups, options.fmt)
-    backend, is_penalized = detections.backend, score_penalty or distance
-    searcher, (boxes, scores, groups) = backend.prepare_search(
-        detections.boxes, detections.scores, detections.groups
-    )
-    order = sort_detections(searcher, boxes, scores, options.min_score)
-    if is_penalized or weighted:
+    searcher, (shapes, scores, groups) = detections.prepare_search()
+    backend, query = detections.source.backend, options.make_query(options.threshold)
+    if score_penalty or distance or weighted:
+        order = searcher.sort_by_score(shapes, scores, options.min_score)
         option = "score_penalty" if score_penalty else "distance" if distance else "weighted"
         check_nonnegative_scores(scores, order, f"cluster_nms with {option}=True")
-    boxes, scores, groups = boxes[order], scores[order], None if groups is None else groups[order]
-    positions = searcher.suppress_greedily(
-        options.make_query(options.threshold),
-        boxes,
-        enumerate_positions(searcher, order),
-        groups,
-        len(order) if is_penalized else options.max_keep,
-    )
-    find_overlaps = partial(
-        find_lower_scoring_overlaps, searcher, options.make_query(0.0), boxes, groups, positions
-    )
-    if is_penalized:
-        scores = _penalize_scores(searcher, find_overlaps(), boxes, scores, fmt, distance)
-        positions = sort_by_updated_score(searcher, order, scores, options.min_score)
-        if min_score is None:
-            positions = positions[scores[positions] > _MIN_PENALIZED_SCORE]
-        positions = positions[: options.max_keep]
+        shapes, scores = shapes[order], scores[order]
+        groups, has_penalty = None if groups is None else groups[order], score_penalty or distance
+        max_count = len(order) if has_penalty else options.max_keep
+        positions = enumerate_positions(searcher, order)
+        positions = searcher.suppress_greedily(query, shapes, positions, groups, max_count)
+        find_overlaps = partial(
+            find_lower_scoring_overlaps,
+            searcher,
+            options.make_query(0.0),
+            shapes,
+            groups,
+            positions,
+        )
+        if has_penalty:
+            scores = _penalize_scores(searcher, find_overlaps(), shapes, scores, fmt, distance)
+            positions = sort_by_updated_score(searcher, order, scores, options.min_score)
+            if min_score is None:
+                positions = positions[scores[positions] > _MIN_PENALIZED_SCORE]
+            positions = positions[: options.max_keep]
+        kept = order[positions]
+    else:
+        limits = options.min_score, options.max_keep
+        kept = positions = searcher.run_nms(query, shapes, scores, groups, *limits)
     if weighted:
-        boxes = _average_boxes(searcher, find_overlaps(), boxes, scores)
-    kept, scores, boxes = (backend.wrap_search_result(x[positions]) for x in (order, scores, boxes))
-    box_dtype = detections.result_box_dtype if weighted else detections.input_box_dtype
-    return kept, backend.cast(scores, detections.result_score_dtype), backend.cast(boxes, box_dtype)
+        boxes = _average_boxes(searcher, find_overlaps(), shapes, scores)[positions]
+        boxes = backend.cast(backend.wrap_search_result(boxes), detections.source.result_dtype)
+    else:
+        boxes = _take_shapes(boxes, backend.wrap_search_result(kept), options.fmt)
+    kept, scores = map(backend.wrap_search_result, (kept, scores[positions]))
+    return kept, backend.cast(scores, detections.result_score_dtype), boxes
+
+
+def _take_shapes(shapes: Any, indices: Any, fmt: Format) -> Any:
+    """Return some shapes of a valid argument, with its dtype."""
+    if fmt.is_run_length:
+        return [shapes[i] for i in indices.tolist()]
+    backend = get_backend(shapes)
+    if fmt.is_mask:
+        return backend.detach(validate_bitmaps(backend, shapes, "boxes"))[indices]
+    return backend.detach(validate_shapes(backend, shapes, "boxes", fmt))[indices]
 
 
 def _penalize_scores(
@@ -137,7 +158,7 @@ def _penalize_scores(
     overlaps: Iterable[PairBatch],
     boxes: Any,
     scores: Any,
-    fmt: FormatName,
+    fmt: AnyFormatName,
     distance: bool,
 ) -> Any:
     factors = searcher.xp.ones_like(scores)
@@ -148,7 +169,7 @@ def _penalize_scores(
             factor = (factor + iou(a, b, fmt=fmt) - diou.using(beta=_BETA)(a, b, fmt=fmt)).clip(
                 0, 1
             )
-        searcher.scatter_reduce("prod", factors, columns, factor)
+        searcher.backend.scatter_reduce("prod", factors, columns, factor)
     return scores * factors
 
 
@@ -159,8 +180,8 @@ def _average_boxes(
     offsets, total_weights = searcher.xp.zeros_like(boxes), searcher.xp.asarray(scores, copy=True)
     for rows, columns, m in overlaps:
         weights = scores[columns] * m * (m > _MIN_MERGED_OVERLAP)
-        searcher.scatter_reduce("sum", total_weights, rows, weights)
-        searcher.scatter_reduce(
+        searcher.backend.scatter_reduce("sum", total_weights, rows, weights)
+        searcher.backend.scatter_reduce(
             "sum", offsets, rows, weights[:, None] * (boxes[columns] - boxes[rows])
         )
     return boxes + offsets / searcher.xp.where(total_weights > 0, total_weights, 1)[:, None]

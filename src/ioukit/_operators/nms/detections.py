@@ -1,23 +1,16 @@
 """Validation and ordering that every kind of NMS shares."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ioukit._backends import Backend, get_backend
-from ioukit._backends.protocol import PairBatch, Query, Searcher
+from ioukit._backends.pairwise import PairSource
+from ioukit._backends.protocol import PairBatch, Query
+from ioukit._backends.search import Searcher
 from ioukit._geometry.formats import Format, get_format
-from ioukit._measure import (
-    Measure,
-    get_formula,
-    get_measure,
-    get_parameter_values,
-    is_built_in,
-    masks,
-    validation,
-)
+from ioukit._measure import Measure, get_formula, get_measure, get_parameter_values, is_built_in
 from ioukit._measure.query import make_query
-from ioukit._measure.search_validation import check_unbatched, validate_per_box
+from ioukit._measure.search_validation import prepare_source, validate_per_box
 from ioukit._utils.validation import validate_integer, validate_number
 
 MAX_BOXES = 2**24
@@ -25,15 +18,18 @@ MAX_BOXES = 2**24
 
 
 class Detections(NamedTuple):
-    """Validated arrays, with `boxes` and `scores` each in its working dtype."""
+    """Validated arrays. The shapes are `source.a`. They and `scores` each have a working dtype."""
 
-    backend: Backend
-    boxes: Any
+    source: PairSource
     scores: Any
     groups: Any
-    input_box_dtype: Any
-    result_box_dtype: Any
     result_score_dtype: Any
+
+    def prepare_search(self) -> tuple[Searcher, Sequence[Any]]:
+        """Return the searcher, and the shapes, scores and groups as it takes them."""
+        if len(self.scores) > MAX_BOXES:
+            raise ValueError(f"boxes must hold at most {MAX_BOXES:,}; got {len(self.scores):,}")
+        return self.source.prepare_search(self.source.a, self.scores, self.groups)
 
 
 class Options(NamedTuple):
@@ -83,48 +79,17 @@ def validate_threshold(threshold: Any, measure: Measure, finite: bool = False) -
 
 
 def validate_detections(boxes: Any, scores: Any, groups: Any, fmt: Format) -> Detections:
-    if fmt.is_mask:
-        return _validate_mask_detections(boxes, scores, groups, fmt)
-    backend = get_backend(boxes)
-    boxes = validation.validate_shapes(backend, boxes, "boxes", fmt)
-    check_unbatched(boxes, "boxes", fmt)
-    return _validate_columns(backend, boxes, scores, groups)
-
-
-def _validate_mask_detections(boxes: Any, scores: Any, groups: Any, fmt: Format) -> Detections:
-    """The result's back end is a `MaskSearcher`, and its boxes are that searcher's shapes."""
-    from ioukit._backends.masks.search import MaskSearcher  # imports Numba, which is slow
-
-    backend = get_backend(scores if fmt.is_run_length else boxes)
-    boxes = get_backend(boxes).detach(boxes)
-    pairs = masks.prepare_masks(boxes, boxes, fmt, ("boxes", "boxes"))
-    masks.check_unbatched(pairs.a_areas, "boxes", fmt)
-    device = getattr(scores, "device", None) if fmt.is_run_length else pairs.a_areas.device
-    searcher = MaskSearcher(pairs, backend, device)
-    like = backend.xp.zeros(pairs.a_areas.shape, device=device)
-    detections = _validate_columns(backend, like, scores, groups)
-    return detections._replace(backend=cast("Backend", searcher), boxes=searcher.list_shapes())
-
-
-def _validate_columns(backend: Backend, boxes: Any, scores: Any, groups: Any) -> Detections:
-    scores = validate_per_box(backend, scores, "scores", boxes)
+    source = prepare_source(boxes, boxes, ("boxes", "boxes"), fmt, "N", scores)
+    backend = source.backend
+    scores = validate_per_box(backend, scores, "scores", source.a)
     if groups is not None:
-        groups = validate_per_box(backend, groups, "groups", boxes)
+        groups = validate_per_box(backend, groups, "groups", source.a)
         if backend.is_float(groups):  # class numbers often come as a column of the detections
             groups = backend.promote_types(groups, groups)[0]
         else:
             groups = backend.cast(groups, backend.xp.int64)
-    input_dtype = boxes.dtype
-    boxes, _, box_dtype = backend.promote_types(boxes, boxes)
     scores, _, score_dtype = backend.promote_types(scores, scores)
-    return Detections(backend, boxes, scores, groups, input_dtype, box_dtype, score_dtype)
-
-
-def sort_detections(searcher: Searcher, boxes: Any, scores: Any, min_score: float) -> Any:
-    """The indices of the valid detections that reach `min_score`, by descending score."""
-    if len(boxes) > MAX_BOXES:
-        raise ValueError(f"boxes must hold at most {MAX_BOXES:,}; got {len(boxes):,}")
-    return searcher.sort_by_score(boxes, scores, min_score)
+    return Detections(source, scores, groups, score_dtype)
 
 
 def check_nonnegative_scores(scores: Any, order: Any, operation: str) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, overload
 
-from ioukit._backends import Backend, get_backend
 from ioukit._backends.protocol import OPERATORS
 from ioukit._geometry.formats import AnyFormatName, get_format
 from ioukit._measure import (
@@ -14,8 +13,8 @@ from ioukit._measure import (
     serialize_measure,
 )
 from ioukit._operators.nms.detections import (
+    Detections,
     Options,
-    sort_detections,
     validate_detections,
     validate_options,
 )
@@ -87,10 +86,12 @@ def nms(
     operands = (boxes, scores) if groups is None else (boxes, scores, groups)
     if (plan := plans.find(key, boxes)) and (kept := plan(limits, *operands)) is not None:
         return kept
-    if options.fmt.is_mask:
+    detections = validate_detections(boxes, scores, groups, options.fmt)
+    if options.fmt.is_mask:  # call plans and the operator take coordinates
         check_not_exporting(boxes, "ik.nms on masks")
-        return _run_nms(*validate_detections(boxes, scores, groups, options.fmt)[:4], options)
-    backend, boxes, scores, groups, *_ = validate_detections(boxes, scores, groups, options.fmt)
+        return _run_nms(detections, options)
+    source, scores, groups, _ = detections
+    backend, boxes = source.backend, source.a
     if not backend.is_traced([boxes]):  # the operator's dispatch costs more than a small NMS
         operands = (boxes, scores) if groups is None else (boxes, scores, groups)
         if scores.dtype == boxes.dtype and (groups is None or groups.dtype == backend.xp.int64):
@@ -98,7 +99,7 @@ def nms(
             plan = plans.add(key, "nms", program, operands, get_parameter_values(options.measure))
             if plan and (kept := plan(limits, *operands)) is not None:
                 return kept
-        return _run_nms(backend, boxes, scores, groups, options)
+        return _run_nms(detections, options)
     if exporter := backend.get_onnx_exporter():
         return export_nms(exporter, backend.detach(boxes), backend.detach(scores), groups, options)
     return backend.call_operator(
@@ -115,12 +116,11 @@ def nms(
     )
 
 
-def _run_nms(backend: Backend, boxes: Any, scores: Any, groups: Any, options: Options) -> Any:
-    query = options.make_query(options.threshold)
-    searcher, (boxes, scores, groups) = backend.prepare_search(boxes, scores, groups)
-    order = sort_detections(searcher, boxes, scores, options.min_score)
-    kept = searcher.suppress_greedily(query, boxes, order, groups, options.max_keep)
-    return backend.wrap_search_result(kept)
+def _run_nms(detections: Detections, options: Options) -> Any:
+    query, (searcher, arrays) = options.make_query(options.threshold), detections.prepare_search()
+    shapes, scores, groups = arrays
+    kept = searcher.run_nms(query, shapes, scores, groups, options.min_score, options.max_keep)
+    return detections.source.backend.wrap_search_result(kept)
 
 
 def _run_nms_operator(
@@ -138,7 +138,7 @@ def _run_nms_operator(
     options = Options(
         deserialize_measure(measure, parameters), get_format(fmt), threshold, min_score, max_keep
     )
-    return _run_nms(get_backend(boxes), boxes, scores, groups, options)
+    return _run_nms(validate_detections(boxes, scores, groups, options.fmt), options)
 
 
 OPERATORS["nms"] = _run_nms_operator

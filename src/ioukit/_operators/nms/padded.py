@@ -4,18 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, overload
 
 from ioukit._backends import get_backend
+from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import OPERATORS, BatchOptions
-from ioukit._geometry.formats import Format, FormatName, get_format
-from ioukit._measure import (
-    Measure,
-    deserialize_measure,
-    get_parameter_values,
-    serialize_measure,
-    validation,
-)
+from ioukit._geometry.formats import AnyFormatName, get_format
+from ioukit._measure import Measure, deserialize_measure, get_parameter_values, serialize_measure
+from ioukit._measure.search_validation import prepare_source
 from ioukit._operators.nms.detections import MAX_BOXES, Options, validate_options
-from ioukit._operators.nms.export import export_padded_nms
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._operators.nms.export import check_not_exporting, export_padded_nms
+from ioukit._utils.typing import Array, ArrayLike, RunLengthsLike, ShapesLike, Tensor, TensorLike
 from ioukit._utils.validation import validate_integer
 from ioukit.measures import iou
 
@@ -50,11 +46,11 @@ def padded_nms(
     multi_label: bool = ...,
     class_agnostic: bool = ...,
     measure: Measure | str = ...,
-    fmt: FormatName = ...,
+    fmt: AnyFormatName = ...,
 ) -> PaddedDetections[Tensor]: ...
 @overload
 def padded_nms(
-    boxes: ArrayLike,
+    boxes: ShapesLike | Sequence[RunLengthsLike],
     scores: ArrayLike,
     threshold: float = ...,
     *,
@@ -63,7 +59,7 @@ def padded_nms(
     multi_label: bool = ...,
     class_agnostic: bool = ...,
     measure: Measure | str = ...,
-    fmt: FormatName = ...,
+    fmt: AnyFormatName = ...,
 ) -> PaddedDetections[Array]: ...
 def padded_nms(
     boxes: Any,
@@ -75,15 +71,16 @@ def padded_nms(
     multi_label: bool = False,
     class_agnostic: bool = False,
     measure: Measure | str = iou,
-    fmt: FormatName = "xyxy",
+    fmt: AnyFormatName = "xyxy",
 ) -> PaddedDetections[Any]:
     """Greedy NMS on a batch, from a detector's class scores to results of a fixed size.
 
     Each image gets the result of `nms` on its candidates. On CUDA this does not synchronize with
-    the device, except for polygons or without Triton. It exports to ONNX with any measure.
+    the device, except for polygons, for masks or without Triton. Except on masks, it exports to
+    ONNX with any measure.
 
     Args:
-        boxes: (B, N, 4), or (B, N) shapes in another format.
+        boxes: (B, N, 4), or (B, N) shapes in another format, such as (B, N, H, W) for "mask".
         scores: (B, N, C), or (B, N) for one class. A transposed slice is read without a copy.
         threshold: The highest value of `measure` that does not suppress.
         max_keep: The maximum number of detections for each image.
@@ -106,21 +103,20 @@ def padded_nms(
         (array([[ 1,  2, -1]]), array([[ 1,  0, -1]]), array([2]))
     """
     max_keep = validate_integer(max_keep, "max_keep", minimum=0, maximum=MAX_BOXES)
-    options, backend = (
-        validate_options("padded_nms", boxes, measure, fmt, threshold, min_score, max_keep),
-        get_backend(boxes),
-    )
-    boxes = validation.validate_shapes(backend, boxes, "boxes", options.fmt)
+    options = validate_options("padded_nms", boxes, measure, fmt, threshold, min_score, max_keep)
+    source = prepare_source(boxes, boxes, ("boxes", "boxes"), options.fmt, "B, N", scores)
+    backend, boxes = source.backend, source.a
     scores = backend.as_array(scores, "scores", boxes)
-    _check_shapes(boxes, scores, options.fmt)
-    boxes = backend.promote_types(boxes, boxes)[0]
+    _check_score_shape(scores, *boxes.shape[:2])
     scores, _, score_dtype = backend.promote_types(scores, scores)
     scores = scores[..., None] if scores.ndim == 2 else scores
     batch_options = BatchOptions(
         options.min_score, max_keep, bool(multi_label), bool(class_agnostic)
     )
-    if not backend.is_traced([boxes, scores]):
-        outputs = _run_padded_nms(boxes, scores, options, batch_options)
+    if options.fmt.is_mask:  # the operator takes coordinates
+        check_not_exporting(scores, "ik.padded_nms on masks")
+    if options.fmt.is_mask or not backend.is_traced([boxes, scores]):
+        outputs = _run_padded_nms(source, scores, options, batch_options)
     elif exporter := backend.get_onnx_exporter():
         boxes, scores = backend.detach(boxes), backend.detach(scores)
         outputs = export_padded_nms(exporter, boxes, scores, options, batch_options)
@@ -139,18 +135,12 @@ def padded_nms(
     return PaddedDetections(indices, labels, backend.cast(scores, score_dtype), counts)
 
 
-def _check_shapes(boxes: Any, scores: Any, fmt: Format) -> None:
-    if boxes.ndim != fmt.element_ndim + 2:
+def _check_score_shape(scores: Any, batch_size: int, count: int) -> None:
+    if scores.ndim not in (2, 3) or scores.shape[:2] != (batch_size, count):
+        is_transposed = scores.ndim == 3 and scores.shape[2] == count
         raise ValueError(
-            f"boxes must have shape (B, N, {fmt.element_axes}) for {fmt.name!r}; "
-            f"got {tuple(boxes.shape)}. For one image, pass boxes[None] and scores[None]"
-        )
-    if scores.ndim not in (2, 3) or scores.shape[:2] != boxes.shape[:2]:
-        leading = f"{boxes.shape[0]}, {boxes.shape[1]}"
-        is_transposed = scores.ndim == 3 and scores.shape[2] == boxes.shape[1]
-        raise ValueError(
-            f"scores must have shape ({leading}) or ({leading}, C), as boxes has shape "
-            f"{tuple(boxes.shape)}; got {tuple(scores.shape)}"
+            f"scores must have shape ({batch_size}, {count}) or ({batch_size}, {count}, C), to "
+            f"match boxes; got {tuple(scores.shape)}"
             + (". For (B, C, N), pass scores.mT" if is_transposed else "")
         )
     if scores.ndim == 3 and scores.shape[2] == 0:
@@ -158,12 +148,14 @@ def _check_shapes(boxes: Any, scores: Any, fmt: Format) -> None:
 
 
 def _run_padded_nms(
-    boxes: Any, scores: Any, options: Options, batch_options: BatchOptions
+    source: PairSource, scores: Any, options: Options, batch_options: BatchOptions
 ) -> tuple[Any, ...]:
-    if boxes.shape[1] > MAX_BOXES:
-        raise ValueError(f"boxes must hold at most {MAX_BOXES:,} an image; got {boxes.shape[1]:,}")
+    if (count := scores.shape[1]) > MAX_BOXES:
+        raise ValueError(f"boxes must hold at most {MAX_BOXES:,} for each image; got {count:,}")
+    searcher, (shapes, scores) = source.prepare_search(source.a, scores)
     query = options.make_query(options.threshold)
-    return get_backend(boxes).suppress_batch(query, boxes, scores, batch_options)
+    outputs = searcher.suppress_batch(query, shapes, scores, batch_options)
+    return tuple(map(source.backend.wrap_search_result, outputs))
 
 
 def _run_padded_nms_operator(
@@ -180,7 +172,9 @@ def _run_padded_nms_operator(
     options = Options(
         deserialize_measure(measure, parameters), get_format(fmt), threshold, *batch_options[:2]
     )
-    return _run_padded_nms(boxes, scores, options, batch_options)
+    return _run_padded_nms(
+        PairSource(get_backend(boxes), boxes, boxes), scores, options, batch_options
+    )
 
 
 OPERATORS["padded_nms"] = _run_padded_nms_operator

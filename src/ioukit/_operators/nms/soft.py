@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, get_args, overload
 
-from ioukit._backends.protocol import Query, Searcher
+from ioukit._backends.protocol import Query
+from ioukit._backends.search import Searcher
 from ioukit._geometry.formats import AnyFormatName
 from ioukit._graph.program import Program, Record, cache_per_program, trace
 from ioukit._measure import Measure
@@ -11,7 +12,6 @@ from ioukit._operators.nms.detections import (
     enumerate_positions,
     find_lower_scoring_overlaps,
     sort_by_updated_score,
-    sort_detections,
     validate_detections,
     validate_options,
 )
@@ -101,13 +101,11 @@ def soft_nms(
         0.0 if min_score is None else validate_number(min_score, "min_score", minimum=0)
     )
     sigma = validate_number(sigma, "sigma", minimum=1e-6)
-    backend, boxes, scores, groups, *_, score_dtype = validate_detections(
-        boxes, scores, groups, options.fmt
-    )
+    detections = validate_detections(boxes, scores, groups, options.fmt)
     query = options.make_query(max(options.threshold, 0.0) if decay == "linear" else 0.0)
-    searcher, (boxes, scores, groups) = backend.prepare_search(boxes, scores, groups)
+    searcher, (boxes, scores, groups) = detections.prepare_search()
     scores = scores.clip(None, searcher.xp.finfo(scores.dtype).max)  # inf times 0 would be NaN
-    order = sort_detections(searcher, boxes, scores, options.min_score)
+    order = searcher.sort_by_score(boxes, scores, options.min_score)
     if min_score is None:
         check_nonnegative_scores(scores, order, "soft_nms")
     if decay.startswith("matrix"):
@@ -133,8 +131,9 @@ def soft_nms(
         kept, scores = searcher.decay_scores(
             query, boxes, scores, order, groups, min_decayed_score, options.max_keep
         )
+    backend = detections.source.backend
     kept, scores = map(backend.wrap_search_result, (kept, scores))
-    return kept, backend.cast(scores, score_dtype)
+    return kept, backend.cast(scores, detections.result_score_dtype)
 
 
 @cache_per_program
@@ -164,7 +163,7 @@ def _compute_matrix_decay(
     xp, all_rows = searcher.xp, enumerate_positions(searcher, order)
     max_overlaps, factors = xp.zeros_like(scores), xp.ones_like(scores)
     for _, columns, m in find_lower_scoring_overlaps(searcher, query, boxes, groups, all_rows):
-        searcher.scatter_reduce("amax", max_overlaps, columns, m)
+        searcher.backend.scatter_reduce("amax", max_overlaps, columns, m)
     for rows, columns, m in find_lower_scoring_overlaps(searcher, query, boxes, groups, all_rows):
         decays = m > max_overlaps[rows]  # no other factor is below 1, and a duplicate's is 0 / 0
         m, row_overlap = m[decays], max_overlaps[rows[decays]]
@@ -172,5 +171,5 @@ def _compute_matrix_decay(
             factor = (1 - m) / (1 - row_overlap)
         else:
             factor = xp.exp((row_overlap * row_overlap - m * m) / sigma)
-        searcher.scatter_reduce("amin", factors, columns[decays], factor)
+        searcher.backend.scatter_reduce("amin", factors, columns[decays], factor)
     return factors

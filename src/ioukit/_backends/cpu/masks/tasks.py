@@ -24,7 +24,7 @@ def split_evenly(count: int, item_cost: int, budget: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def run_ranges(function: Callable[[slice], None], ranges: list[slice]) -> None:
+def run_ranges[Range](function: Callable[[Range], None], ranges: list[Range]) -> None:
     if len(ranges) == 1:
         function(ranges[0])
     else:

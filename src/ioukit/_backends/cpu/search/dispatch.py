@@ -1,126 +1,130 @@
-"""`Searcher` for NumPy arrays: chooses between an R-tree and blocks of the matrix."""
+"""The searcher for NumPy arrays, which adds the LLVM loop of NMS, an R-tree and threads."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ioukit._backends.cpu import execution, sorting, thread_pool
-from ioukit._backends.cpu.search import indexing, kernels
+from ioukit._backends import numpy as numpy_backend
+from ioukit._backends.cpu import plans, sorting, thread_pool
+from ioukit._backends.cpu.search import class_scores, indexing, kernels
 from ioukit._backends.cpu.search.assignment import hungarian, task_aligned, top_k
 from ioukit._backends.cpu.search.indexing import estimate_pair_cost, round_threshold
-from ioukit._backends.pairwise import compute_pairwise
-from ioukit._backends.protocol import PairBatch, Query, ScatterReduction
-from ioukit._graph.program import Program, cache_per_program
+from ioukit._backends.pairwise import compute_block
+from ioukit._backends.protocol import PairBatch, Query
+from ioukit._backends.search import Searcher
+from ioukit._utils.switch import SWITCH, choose_spatial_index
 from ioukit._utils.typing import Array
 
-xp: Any = np
-assign_anchors = task_aligned.assign_anchors
-find_top_k = top_k.find_top_k
-match_targets = hungarian.match_targets
-decay_scores = indexing.run_soft_nms
-
-# The cost of an R-tree, in program steps of a matrix.
+# Costs are in program steps of a matrix.
 _TREE_SETUP_COST, _TREE_COST_PER_SHAPE = 15_000_000, 50_000
-_MIN_BLOCK_COST = 1_500_000
-"""A smaller block costs less than the Python around it."""
-_REDUCTIONS = {"amax": np.maximum, "amin": np.minimum, "prod": np.multiply, "sum": np.add}
+_MAX_IMAGE_COST = 10**10
+"""A longer image takes seconds, and only the main thread stops at a KeyboardInterrupt."""
+_MIN_PARALLEL_SCORES = 2**14
+"""For a smaller batch, waking a thread costs more than it saves."""
 
 
-def sort_by_score(shapes: Array, scores: Array, min_score: float) -> Array:
-    return sorting.argsort_descending(scores, round_threshold(min_score, scores), shapes)
+class HostSearcher(Searcher):
+    max_block_pairs = indexing.BLOCK_SIZE
+    nms_block_size = 32
 
+    assign_anchors = staticmethod(task_aligned.assign_anchors)
+    decay_scores = staticmethod(indexing.run_soft_nms)
+    find_best_classes = staticmethod(class_scores.find_best_classes)
+    match_targets = staticmethod(hungarian.match_targets)
 
-def suppress_greedily(
-    query: Query, shapes: Array, order: Array, groups: Any, max_count: int
-) -> Array:
-    # The result for a prefix of `order` does not depend on the rest, and may be long enough.
-    if len(order) > max(8 * max_count, 256):
-        kept = suppress_greedily(query, shapes, order[: len(order) // 4], groups, max_count)
-        if len(kept) == max_count:
+    def sort_by_score(self, shapes: Array, scores: Array, min_score: float) -> Array:
+        return sorting.argsort_descending(scores, round_threshold(min_score, scores), shapes)
+
+    def run_nms(
+        self, query: Query, shapes: Any, scores: Any, groups: Any, min_score: float, max_count: int
+    ) -> Any:
+        kept = _run_llvm_loop(query, shapes, scores, groups, min_score, max_count)
+        if kept is not None:
             return kept
-    pair_cost = estimate_pair_cost(query, shapes, shapes)
-    if len(order) ** 2 * pair_cost >= _TREE_SETUP_COST:
-        return indexing.run_greedy_nms(query, shapes, order, groups)[:max_count]
-    # Each block is the highest-scoring undecided shapes against all undecided ones.
-    order, labels = order.copy(), indexing.encode_groups(groups)
-    kept_count, end, pair_count = 0, len(order), _MIN_BLOCK_COST // pair_cost
-    while kept_count < end and kept_count < max_count:
-        undecided = shapes.take(order[kept_count:end], 0)
-        rows = undecided[: max(pair_count // len(undecided), len(undecided) // 4, 1)]
-        matrix = compute_pairwise(execution, query.program, rows, undecided, query.parameters, None)
-        kept_count, end = kernels.suppress_block(matrix, labels, order, kept_count, query.threshold)
-    return order[: min(kept_count, max_count)]
+        return super().run_nms(query, shapes, scores, groups, min_score, max_count)
+
+    def suppress_greedily(
+        self, query: Query, shapes: Array, order: Array, groups: Any, max_count: int
+    ) -> Any:
+        # The result for a prefix of `order` does not depend on the rest, and may be long enough.
+        if len(order) > max(8 * max_count, 256):
+            prefix = order[: len(order) // 4]
+            kept = self.suppress_greedily(query, shapes, prefix, groups, max_count)
+            if len(kept) == max_count:
+                return kept
+        if plans.is_supported("nms", query.program, [order]):
+            ranks = np.arange(len(order), 0, -1, shapes.dtype)
+            arrays = shapes.take(order, 0), ranks, None if groups is None else groups[order]
+            if (kept := _run_llvm_loop(query, *arrays, -math.inf, max_count)) is not None:
+                return order[kept]
+        cost = len(order) ** 2 * estimate_pair_cost(query, shapes, shapes)
+        if len(order) and choose_spatial_index(cost >= _TREE_SETUP_COST):
+            return indexing.run_greedy_nms(query, shapes, order, groups)[:max_count]
+        return super().suppress_greedily(query, shapes, order, groups, max_count)
+
+    def run_images(self, tasks: Sequence[Callable[[], None]], *arguments: Any) -> None:
+        query, shapes, scores, options = arguments
+        if scores.size >= _MIN_PARALLEL_SCORES:
+            count = shapes.shape[1]
+            pair_count = count * (1 if query.get_bounds else min(options.max_keep, count))
+            if pair_count * estimate_pair_cost(query, shapes[0], shapes[0]) <= _MAX_IMAGE_COST:
+                return thread_pool.run_parallel(tasks)
+        return super().run_images(tasks)
+
+    def find_pairs(
+        self, query: Query, a: Array, b: Array, groups: Sequence[Any] = ()
+    ) -> Iterator[PairBatch]:
+        if groups or _should_use_tree(query, a, b):
+            return indexing.join_shapes(query, a, b, groups)
+        return super().find_pairs(query, a, b)
+
+    def find_top_k(self, query: Query, a: Array, b: Array, k: int) -> tuple[Array, Array]:
+        # Unless disjoint pairs tie, the rows that the tree leaves unmatched need the matrix too.
+        is_sparse = partial(_should_use_tree, query, min_gain=2 if query.disjoint_pairs_tie else 8)
+        if not (k == 1 and len(a) and all(map(is_sparse, a, b))):
+            return top_k.find_top_k(query, a, b, k)
+        values, indices = zip(*map(partial(_find_best_in_tree, query), a, b), strict=True)
+        return np.stack(values)[..., None], np.stack(indices)[..., None]
 
 
-def find_pairs(query: Query, a: Array, b: Array, groups: Sequence[Any] = ()) -> Iterator[PairBatch]:
-    if groups or _should_use_tree(query, a, b):
-        yield from indexing.join_shapes(query, a, b, groups)
-    elif len(b):
-        row_count = indexing.BLOCK_SIZE // len(b) + 1
-        for start in range(0, len(a), row_count):
-            block = a[start : start + row_count]
-            values = compute_pairwise(execution, query.program, block, b, query.parameters, None)
-            values = values.ravel()
-            (flat_indices,) = np.nonzero(values > round_threshold(query.threshold, a))
-            rows, columns = np.divmod(flat_indices, len(b))
-            yield PairBatch(rows + start, columns, values[flat_indices])
+SEARCHER = HostSearcher(numpy_backend, partial(compute_block, numpy_backend))
 
 
-def find_best(query: Query, a: Array, b: Array) -> tuple[Array, Array]:
-    if not _should_use_tree(query, a, b):
-        return _find_best_exhaustively(query, a, b)
+def _run_llvm_loop(
+    query: Query, shapes: Array, scores: Array, groups: Any, min_score: float, max_count: int
+) -> Any:
+    """Return None for too many shapes, for polygons, or for scores of another dtype."""
+    if not (SWITCH.call_plans and plans.is_supported("nms", query.program, [shapes])):
+        return None
+    operands = [shapes, scores]
+    if groups is not None:
+        operands.append(groups if groups.dtype == np.int64 else indexing.encode_groups(groups))
+    plan = plans.make_plan("nms", query.program, operands, query.parameters)
+    return plan and plan((query.threshold, min_score, max_count), *operands)
+
+
+def _should_use_tree(query: Query, a: Array, b: Array, min_gain: int = 1) -> bool:
+    if query.get_bounds is None:
+        return False
+    tree_cost = 3 * _TREE_SETUP_COST + _TREE_COST_PER_SHAPE * (len(a) + len(b))
+    # A gathered pair costs as much as many pairs of a matrix, except for polygons.
+    max_fraction = 0.5 if query.program.list_inputs else 0.05
+    return choose_spatial_index(
+        len(a) * len(b) * estimate_pair_cost(query, a, b) >= min_gain * tree_cost
+        and indexing.estimate_candidate_fraction(query.get_bounds(), a, b) < max_fraction
+    )
+
+
+def _find_best_in_tree(query: Query, a: Array, b: Array) -> tuple[Array, Array]:
     values, indices = np.full(len(a), -np.inf, a.dtype), np.full(len(a), -1)
     for batch in indexing.join_shapes(query, a, b):
         kernels.update_argmax_sparse(*batch, values, indices)
     # A row that overlaps nothing is compared with every b, or with the first if all of them tie.
-    (unmatched_rows,) = np.nonzero(indices < 0)
+    (rows,) = np.nonzero(indices < 0)
     candidates = indexing.find_finite_rows(b)[: 1 if query.disjoint_pairs_tie else None]
-    values[unmatched_rows], best = _find_best_exhaustively(query, a[unmatched_rows], b[candidates])
-    indices[unmatched_rows] = np.append(candidates, -1)[best]
-    return values, indices
-
-
-def scatter_reduce(
-    reduction: ScatterReduction, target: Array, indices: Array, values: Array
-) -> None:
-    _REDUCTIONS[reduction].at(target, indices, values.astype(target.dtype, copy=False))
-
-
-def _should_use_tree(query: Query, a: Array, b: Array) -> bool:
-    tree_cost = 3 * _TREE_SETUP_COST + _TREE_COST_PER_SHAPE * (len(a) + len(b))
-    if query.get_bounds is None or len(a) * len(b) * estimate_pair_cost(query, a, b) < tree_cost:
-        return False
-    # A gathered pair costs as much as many pairs of a matrix, except for polygons.
-    max_fraction = 0.5 if query.program.list_inputs else 0.05
-    return indexing.estimate_candidate_fraction(query.get_bounds(), a, b) < max_fraction
-
-
-@cache_per_program
-def _swap_inputs(program: Program) -> Program:
-    return program.retrace(lambda inputs, parameters: program(inputs[::-1], parameters))
-
-
-def _find_best_exhaustively(query: Query, a: Array, b: Array) -> tuple[Array, Array]:
-    values, indices = np.full(len(a), -np.inf, a.dtype), np.full(len(a), -1)
-    program = _swap_inputs(query.program)
-    # Each task is short, so that a worker thread stops soon after an interrupt.
-    pairs_per_task = max(4 * indexing.WORK_BUDGET // estimate_pair_cost(query, a, b), 16)
-    block_size = min(indexing.BLOCK_SIZE, pairs_per_task)
-    row_count = max(1, min(len(a), block_size // min(len(b) + 1, 256)))
-    column_count, columns_per_task = block_size // row_count, pairs_per_task // row_count
-
-    def update_rows(rows: slice, columns: range) -> None:
-        for start in columns[::column_count]:
-            block = b[start : min(start + column_count, columns.stop)]
-            matrix = compute_pairwise(execution, program, block, a[rows], query.parameters, None)
-            kernels.update_argmax(matrix, start, values[rows], indices[rows])
-
-    for left in range(0, len(b), columns_per_task):
-        columns = range(left, min(left + columns_per_task, len(b)))
-        tops = range(0, len(a), row_count)
-        thread_pool.run_parallel(
-            [partial(update_rows, slice(top, top + row_count), columns) for top in tops]
-        )
+    maxima, best = top_k.find_top_k(query, a[None, rows], b[None, candidates], 1)
+    values[rows], indices[rows] = maxima.ravel(), np.append(candidates, -1)[best.ravel()]
     return values, indices

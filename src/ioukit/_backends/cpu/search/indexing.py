@@ -12,6 +12,7 @@ from ioukit._backends.cpu import execution, thread_pool
 from ioukit._backends.cpu.pair_function import bind_pair_kernel
 from ioukit._backends.cpu.search import kernels, rtree
 from ioukit._backends.protocol import PairBatch, Query, SearchBounds
+from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 
 BLOCK_SIZE = 2**18
@@ -19,6 +20,10 @@ BLOCK_SIZE = 2**18
 WORK_BUDGET = 2**28
 """The program steps in one call of a compiled loop: some tens of milliseconds."""
 _ROWS_PER_TASK, _MAX_TASKS = 2**13, 16
+
+
+def get_work_budget() -> int:
+    return choose_size(WORK_BUDGET, small=30_000)
 
 
 def round_threshold(threshold: float, like: Array) -> float:
@@ -94,7 +99,7 @@ def run_greedy_nms(query: Query, shapes: Array, order: Array, groups: Any) -> Ar
         np.zeros(4, np.int64),
         estimate_pair_cost(query, shapes, shapes),
     )
-    while not kernels.advance_greedy_nms(*arguments, WORK_BUDGET):
+    while not kernels.advance_greedy_nms(*arguments, get_work_budget()):
         pass
     return order.compress(is_kept)
 
@@ -126,7 +131,7 @@ def run_soft_nms(
         state,
         estimate_pair_cost(query, shapes, shapes),
     )
-    while not kernels.advance_soft_nms(*arguments, WORK_BUDGET):
+    while not kernels.advance_soft_nms(*arguments, get_work_budget()):
         pass
     kept_slots = kept_slots[: state[0]]
     return indices[kept_slots], slot_scores[kept_slots]
@@ -146,8 +151,9 @@ def join_shapes(
 
     def run_task(slot: int, skip_count: int, stop: int) -> tuple[tuple[int, int, int], PairBatch]:
         kernel = bind_pair_kernel(query.program, query.parameters, a, b)
-        workspace = kernels.allocate_workspace(BLOCK_SIZE + kernels.CHUNK_SIZE + len(b))
-        limits = stop, threshold, BLOCK_SIZE, workspace, pair_cost, WORK_BUDGET
+        max_count = choose_size(BLOCK_SIZE, small=300)
+        workspace = kernels.allocate_workspace(max_count + kernels.CHUNK_SIZE + len(b))
+        limits = stop, threshold, max_count, workspace, pair_cost, get_work_budget()
         slot, skip_count, count = kernels.advance_join(
             kernel, a_tree, b_tree, slot, skip_count, *limits
         )

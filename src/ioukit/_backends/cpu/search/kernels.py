@@ -103,30 +103,14 @@ def advance_greedy_nms(
 
 
 @jit
-def suppress_block(
-    matrix: Array, groups: Array, order: Array, start: int, threshold: float
-) -> tuple[int, int]:
-    """Greedy NMS on a matrix whose columns are `order[start:]`, and whose rows the first of those.
-
-    Compacts `order` to the kept shapes and then the undecided ones. Returns where each part ends.
-    """
-    row_count, column_count = matrix.shape
-    indices = order[start : start + column_count]
-    labels = groups[indices] if len(groups) else groups
-    suppressed, limit = np.zeros(column_count, np.bool_), matrix.dtype.type(threshold)
-    kept_end = end = start
-    for i in range(column_count):
-        if i < row_count and not suppressed[i]:
-            kept_end += 1
-            # An aligned start vectorizes better, and earlier shapes are already compacted.
-            first = i & -64
-            later, values, others = suppressed[first:], matrix[i, first:], labels[first:]
-            for j in range(len(later)):
-                later[j] |= (values[j] > limit) & (not len(labels) or others[j] == labels[i])
-            suppressed[i] = False
-        order[end] = indices[i]
-        end += not suppressed[i]
-    return kept_end, end
+def suppress_block(suppresses: Array) -> Array:
+    """Return the mask that greedy NMS keeps, given whether each shape suppresses each other."""
+    is_kept = np.ones(len(suppresses), np.bool_)
+    for i in range(len(is_kept)):
+        if is_kept[i]:
+            for j in range(i + 1, len(is_kept)):
+                is_kept[j] &= not suppresses[i, j]
+    return is_kept
 
 
 @jit_inline
@@ -244,17 +228,6 @@ def advance_join(
             first[count], second[count], values[count] = first[k], second[k], values[k]
             count += values[k] > threshold
     return slot, skip_count, count
-
-
-@jit
-def update_argmax(matrix: Array, first_column: int, values: Array, indices: Array) -> None:
-    """Update each row's maximum with a block of the matrix, transposed so that this vectorizes."""
-    for j in range(len(matrix)):
-        column = matrix[j]
-        for i in range(len(values)):
-            is_better = column[i] > values[i]
-            values[i] = column[i] if is_better else values[i]
-            indices[i] = first_column + j if is_better else indices[i]
 
 
 @jit
