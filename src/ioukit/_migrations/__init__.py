@@ -12,7 +12,7 @@ MOVED_MODULES = {
     "ioukit.evaluation.result": "ioukit._migrations.evaluation",
     "ioukit.evaluation.scoring": "ioukit._migrations.evaluation",
     "ioukit.evaluation.settings": "ioukit._migrations.evaluation",
-    "ioukit.compat._hooks": "ioukit.compat._migrations",
+    "ioukit.compat._hooks": "ioukit._migrations.adapters",
     "ioukit.measures.core": "ioukit.measures",
     "ioukit.measures.gaussian": "ioukit.measures",
     "ioukit.measures.later": "ioukit.measures",

@@ -29,7 +29,7 @@ from ioukit.compat._torchvision import (
 from ioukit.measures import ciou, diou, giou, iou
 
 if not TYPE_CHECKING:
-    from ioukit.compat._migrations import get_removed_object as __getattr__  # noqa: F401
+    from ioukit._migrations.adapters import get_removed_object as __getattr__  # noqa: F401
 
 __all__ = [
     "batched_nms",

@@ -13,7 +13,7 @@ from ioukit.compat._overrides import check_attribute_is_used, refers_to_global
 from ioukit.compat._pair_loss import Loss, PairLoss, validate_ranking_measure
 
 if not TYPE_CHECKING:
-    from ioukit.compat._migrations import get_removed_object as __getattr__  # noqa: F401
+    from ioukit._migrations.adapters import get_removed_object as __getattr__  # noqa: F401
 
 __all__ = ["set_loss", "set_matcher"]
 

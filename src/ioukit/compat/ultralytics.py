@@ -22,7 +22,7 @@ from ioukit.compat._ultralytics.criterion import (
 from ioukit.compat._ultralytics.inference import MetricCallback, NMSCallback
 
 if not TYPE_CHECKING:
-    from ioukit.compat._migrations import get_removed_object as __getattr__  # noqa: F401
+    from ioukit._migrations.adapters import get_removed_object as __getattr__  # noqa: F401
 
 __all__ = ["set_assigner", "set_loss", "set_metric", "set_nms"]
 
