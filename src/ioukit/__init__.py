@@ -16,6 +16,7 @@ from ioukit._operators.convert import bounding_box, convert
 from ioukit._operators.fusion import fuse_boxes, merge_boxes
 from ioukit._operators.masks import rasterize_polygons
 from ioukit._operators.nms import PaddedDetections, cluster_nms, nms, padded_nms, soft_nms
+from ioukit._operators.poses import make_poses
 from ioukit.measures import (
     alpha,
     ciou,
@@ -36,6 +37,7 @@ from ioukit.measures import (
     mgiou,
     mpdiou,
     nwd,
+    oks,
     piou,
     piou2,
     probiou,
@@ -73,6 +75,7 @@ __all__ = [
     "ios",
     "iou",
     "kld",
+    "make_poses",
     "match_boxes",
     "match_hungarian",
     "measure",
@@ -81,6 +84,7 @@ __all__ = [
     "mpdiou",
     "nms",
     "nwd",
+    "oks",
     "padded_nms",
     "parts",
     "piou",

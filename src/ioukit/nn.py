@@ -10,14 +10,16 @@ except ModuleNotFoundError as error:
 from ioukit._backends.torch import operators  # noqa: F401 (exported programs need them)
 from ioukit._backends.torch.internals import FullPrecisionModule
 from ioukit._geometry.formats import AnyFormatName, FormatName, get_format
+from ioukit._geometry.formats.poses import POSE
 from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.scalar import where
-from ioukit._measure import Measure, Mode, Reduction, get_formula, get_measure, get_parameter_values
+from ioukit._measure import Measure, Mode, Reduction, get_formula, get_parameter_values
 from ioukit._measure.calls import compute_reduced_loss, prepare_loss_operands
 from ioukit._measure.programs import get_pair_program
 from ioukit._measure.validation import check_reduction
 from ioukit._utils.validation import check_no_gradient, validate_flag, validate_number
 from ioukit.measures import _wise, iou
+from ioukit.measures._keypoints import select_measure
 
 __all__ = ["IoULoss", "WiseIoULoss"]
 
@@ -57,7 +59,7 @@ class IoULoss(_LossModule):
     """`Measure.loss` as a module, with its options fixed. It has no parameters or buffers.
 
     Args:
-        measure: A measure, such as `ik.giou`, or its name.
+        measure: A measure, such as `ik.giou`, or its name. The default is IoU, or OKS for poses.
         fmt: The format of the predictions and the targets.
         mode: "linear" is 1 - m, "square" is 1 - m² and "log" is -ln m. See `Measure.loss`.
         reduction: "mean", "sum" or "none".
@@ -70,19 +72,20 @@ class IoULoss(_LossModule):
 
     def __init__(
         self,
-        measure: Measure | str = "iou",
+        measure: Measure | str | None = None,
         *,
         fmt: AnyFormatName = "xyxy",
         mode: Mode = "linear",
         reduction: Reduction = "mean",
     ) -> None:
         super().__init__()
-        self.measure = get_measure(measure)
+        self.measure = select_measure(measure, get_format(fmt), iou)
         self.measure._check_loss(get_format(fmt), mode)
         check_reduction(reduction)
         self.fmt = fmt
         # Validate the format and the parameters at construction, so that errors precede training.
-        get_pair_program(get_formula(self.measure).key, self.fmt)
+        if get_format(fmt) is not POSE:  # whose keypoint count is not yet known
+            get_pair_program(get_formula(self.measure).key, self.fmt)
         get_parameter_values(self.measure)
         self.mode = mode
         self.reduction = reduction
@@ -210,24 +213,23 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
         if not isinstance(pred, torch.Tensor):
             raise TypeError(f"pred must be a torch.Tensor; got {type(pred).__name__}")
         check_reduction(self.reduction, normalizer)
-        backend, operands, shape, dtype = prepare_loss_operands(
-            pred, target, weight, get_format(self.fmt, shapes=pred)
-        )
+        fmt = get_format(self.fmt, shapes=pred)
+        backend, operands, shape, dtype = prepare_loss_operands(pred, target, weight, fmt)
         weighted, options = weight is not None, (self.alpha, self.delta)
         buffer, is_distributed = self.running_mean, self.training and self._is_distributed()
         if not is_distributed and backend.is_on_host([*operands, buffer]):
             # In Python's floats: on a small batch, a few 0-d operations cost as much as the loss.
             if self.training:
-                statistics = _get_statistics_program(self.fmt, weighted)
+                statistics = _get_statistics_program(fmt.name, weighted)
                 total, count = backend.compute_host_sums(statistics, operands, (), shape)
                 buffer.fill_(self._compute_updated_mean(buffer.item(), total, count))
-            program = _get_loss_program(self.version, self.fmt, weighted)
+            program = _get_loss_program(self.version, fmt.name, weighted)
             parameters = (buffer.item(), *options)[: program.parameter_count]
         else:
             # Never the buffer itself, which the next call changes before this one's backward.
             mean = buffer.to(pred.device, copy=not self.training)
             if self.training:
-                statistics = _get_statistics_program(self.fmt, weighted)
+                statistics = _get_statistics_program(fmt.name, weighted)
                 detached = [x.detach() for x in operands]
                 terms = backend.compute_elementwise(statistics, detached, (), shape)
                 sums = terms.reshape(-1, 2).sum(0, dtype=mean.dtype)
@@ -237,7 +239,7 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
                 buffer.copy_(mean)
             operands.append(backend.cast(mean, operands[0].dtype))
             program, parameters = (
-                _get_device_loss_program(self.version, self.fmt, weighted),
+                _get_device_loss_program(self.version, fmt.name, weighted),
                 options,
             )
         loss = compute_reduced_loss(

@@ -12,6 +12,7 @@ from ioukit._geometry.angle import RADIANS, Angle
 from ioukit._geometry.box import Box
 from ioukit._geometry.interval import Interval
 from ioukit._geometry.memoization import memoize_per_pair
+from ioukit._geometry.pose import get_keypoints, get_object_area
 from ioukit._geometry.shape import NoMeaningError, Shape
 from ioukit._graph.math import (
     acos,
@@ -29,6 +30,7 @@ from ioukit._graph.math import (
     tanh,
 )
 from ioukit._graph.program import Record
+from ioukit._graph.rerolling import reroll_total
 from ioukit._graph.scalar import (
     Scalar,
     Value,
@@ -68,6 +70,8 @@ __all__ = [
     "enclosure_sides",
     "exp",
     "expm1",
+    "get_keypoints",
+    "get_object_area",
     "intersection",
     "is_zero",
     "log",
@@ -83,6 +87,7 @@ __all__ = [
     "sin",
     "sqrt",
     "stop_gradient",
+    "sum_keypoints",
     "tanh",
     "total",
     "union",
@@ -113,6 +118,11 @@ def _make_box(centre: Record, sides: Record) -> Shape:
             f"centre and sides must have one item for each axis; got {len(centre)} and {len(sides)}"
         )
     return Box(list(map(Interval.from_centre, centre, sides)))
+
+
+def sum_keypoints(terms: Iterable[Value]) -> Scalar:
+    """Return the sum of one term for each keypoint. Unlike `total`, many compile as a loop."""
+    return reroll_total(terms)
 
 
 def cos(x: Value) -> Scalar:

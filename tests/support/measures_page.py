@@ -22,6 +22,7 @@ SHAPES = {
     "interval": "interval",
     "3-D box": "xyzxyz",
     "3-D box with yaw": "cxcyczwhd_yaw",
+    "pose": "pose",
     "mask": "mask",
 }
 
@@ -100,6 +101,8 @@ def _format_parameters(signature):
     def format_parameter(name, default):
         if default is None:
             return f"`{name}={signature.hints[name]}`, required"
+        if isinstance(default, tuple):
+            return f"`{name}={default}`"
         text = str(bool(default)) if name in signature.flags else f"{default:g}"
         return f"`{name}={text}`{'‡' * (name in signature.inline)}"
 
@@ -172,6 +175,7 @@ def render_page():
             3, f"`ik.{name}`", x.public.__doc__, x.signature, _format_shapes(x.public(ik.iou))
         )
         for name, x in MODIFIERS.items()
+        if name in ik.__all__
     ]
     options = list(inspect.signature(ik.nn.WiseIoULoss).parameters.values())
     defaults = ", ".join(f"`{option.name}={option.default!r}`" for option in options)

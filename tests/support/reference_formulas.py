@@ -171,8 +171,8 @@ FORMULAS = {
 
 
 def get_built_in_measures():
-    """Return the built-in measures, with their required parameters set."""
-    measures = [m for m in get_registered_measures().values() if is_built_in(m)]
+    """Return the built-in measures of boxes, with their required parameters set."""
+    measures = [m for m in get_registered_measures().values() if is_built_in(m) and m is not ik.oks]
     return [m.using(image_size=IMAGE_SIZE) if "image_size" in m.parameters else m for m in measures]
 
 

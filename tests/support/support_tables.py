@@ -32,6 +32,7 @@ COLUMNS = {
     "Interval": ("interval", make_random_shapes(3, 0, "interval")),
     "3-D box": ("xyzxyz", make_random_shapes(3, 0, "xyzxyz")),
     "With yaw": ("cxcyczwhd_yaw", make_random_shapes(3, 0, "cxcyczwhd_yaw")),
+    "Pose": ("pose", ik.make_poses(make_star_polygons(3, 17, 0))),
 }
 """Each column's format, and three shapes in it."""
 
@@ -95,6 +96,7 @@ PARTS = {
     "`.width`, `.height`": lambda a, b: (a.width, a.height),
     "`enclosure_sides`": parts.enclosure_sides,
     "`edge_offsets`": parts.edge_offsets,
+    "`get_keypoints`, `get_object_area`": lambda a, b: parts.get_keypoints(a),
 }
 
 

@@ -2,6 +2,7 @@
 
 from ioukit._graph.derivatives import DERIVATIVES
 from ioukit._graph.lists import broadcast_like, reduce_sum
+from ioukit._graph.operations import Op
 from ioukit._graph.program import Program, Record, cache_per_program, sort_topologically, trace
 from ioukit._graph.scalar import ZERO, Scalar
 
@@ -18,7 +19,7 @@ def differentiate(outputs: Record, upstream: Record, inputs: Record) -> list[Sca
         for arg, grad in zip(node.args, arg_grads, strict=True):
             if grad is None:
                 continue
-            if node.outer and not arg.outer:  # a number that was broadcast over a list
+            if node.outer and not arg.outer and node.op != Op.PACK:  # broadcast over a list
                 grad = reduce_sum(broadcast_like(grad, node))
             grads[arg] = grads.get(arg, ZERO) + grad
     return [broadcast_like(grads.get(node, ZERO), node) for node in inputs]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from ioukit._graph.lists import reduce_sum, roll_left, roll_right
+from ioukit._graph.lists import get_item, reduce_sum, roll_left, roll_right
 from ioukit._graph.operations import Op
 from ioukit._graph.scalar import Scalar, apply, divide, downcast, upcast, where
 
@@ -60,6 +60,7 @@ DERIVATIVES: dict[Op, Callable[..., Gradients]] = {
     Op.SMALL_COS: lambda grad, out, x: (-(grad * apply(Op.SMALL_SIN, x)),),
     Op.SMALL_SIN: lambda grad, out, x: (grad * apply(Op.SMALL_COS, x),),
     Op.ATAN2_NONNEGATIVE: _differentiate_atan2,
+    Op.PACK: lambda grad, out, *items: tuple(get_item(grad, i) for i in range(len(items))),
     Op.MATERIALIZE: lambda grad, out, x: (grad,),
     Op.BROADCAST_LIKE: lambda grad, out, x, like: (grad, None),
     Op.ROLL_LEFT: lambda grad, out, x: (roll_right(grad),),

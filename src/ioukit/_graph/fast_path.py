@@ -39,7 +39,7 @@ def specialize(program: Program, dtype: np.dtype[Any]) -> tuple[Graph, FastPath 
     its outputs.
     """
     graph = expand_operations(program, dtype).graph()
-    if program.list_inputs or not any(op == Op.EXPECT_POSITIVE for op, _, _ in program.steps):
+    if program.has_lists or not any(op == Op.EXPECT_POSITIVE for op, _, _ in program.steps):
         return graph, None
     hinted = expand_operations(program, dtype, keep=Op.EXPECT_POSITIVE)
     fields = [field for record in graph.inputs for field in record]

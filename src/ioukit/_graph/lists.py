@@ -14,6 +14,11 @@ def materialize(x: Scalar) -> Scalar:
     return x if x.op in (Op.MATERIALIZE, Op.INPUT) else apply(Op.MATERIALIZE, x)
 
 
+def get_item(x: Scalar, index: int) -> Scalar:
+    """Return one item of a packed list. It is not differentiable."""
+    return apply(Op.ITEM, materialize(x), index) if x.outer else x
+
+
 def roll_left(x: Scalar) -> Scalar:
     """Return each item's cyclic successor."""
     return apply(Op.ROLL_LEFT, materialize(x)) if x.outer else x

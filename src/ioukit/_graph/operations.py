@@ -51,6 +51,8 @@ class Op(StrEnum):
     EXPONENT = auto()
     POWER_OF_TWO = auto()
     # Operations on lists, which kernels turn into loops
+    PACK = auto()
+    ITEM = auto()
     MATERIALIZE = auto()
     BROADCAST_LIKE = auto()
     BROADCAST_INNER = auto()

@@ -72,7 +72,7 @@ def find_per_input_terms(roots: Iterable[Scalar], input_count: int) -> list[list
     sources = find_sources(roots)
 
     def is_term(node: Scalar) -> bool:
-        return len(sources[node]) == 1 and node.op not in CONDITIONS
+        return len(sources[node]) == 1 and node.op not in CONDITIONS and not node.outer
 
     frontier = sort_topologically(roots, lambda node: () if is_term(node) else node.args)
     return [[x for x in frontier if is_term(x) and i in sources[x]] for i in range(input_count)]

@@ -49,6 +49,8 @@ class Program:
     """The field counts of the inputs and then of the outputs."""
     element_ndims: tuple[int, ...] = field(init=False)
     """How many of an array's last axes hold one element, likewise."""
+    has_lists: bool = field(init=False)
+    """Whether it has list inputs or packed lists, so that kernels need inner loops."""
     derived: dict[Any, Any] = field(init=False, default_factory=dict)
     """What `cache_per_program` stores."""
     last_uses: tuple[tuple[int, ...], ...] = field(init=False)
@@ -71,6 +73,7 @@ class Program:
         _programs[self.handle] = self
         self.step_count = len(self.steps)
         self.has_upcast = any(op == Op.UPCAST for op, _, _ in self.steps)
+        self.has_lists = bool(self.list_inputs) or any(op == Op.PACK for op, _, _ in self.steps)
         last = {arg: i for i, (_, args, _) in enumerate(self.steps) for arg in args}
         last |= {step: -1 for record in self.outputs for step in record}
         self.last_uses = tuple(

@@ -14,7 +14,10 @@ from ioukit._graph.operations import CONDITIONS, INNER_REDUCTIONS, REDUCTIONS, O
 
 type Value = Scalar | float
 type Axis = tuple[int, ...]
-"""The indices of the list inputs that a value ranges over, concatenated. Empty for one number."""
+"""The indices of the list inputs that a value ranges over, concatenated. Empty for one number.
+
+A list that `Op.PACK` creates from n numbers has the axis (-n,).
+"""
 
 
 class Scalar(Traced):
@@ -186,7 +189,9 @@ def _simplify(op: Op, args: tuple[Scalar, ...]) -> Scalar | None:
 def _infer_axes(op: Op, args: tuple[Scalar, ...]) -> tuple[Axis, Axis]:
     if op == Op.BROADCAST_INNER:
         return (), sum((x.outer for x in args), ())
-    if op in REDUCTIONS:
+    if op == Op.PACK:
+        return (-len(args),), ()
+    if op in REDUCTIONS or op == Op.ITEM:
         return (), ()
     outer, inner = max(x.outer for x in args), max(x.inner for x in args)
     assert all(x.outer in ((), outer) and x.inner in ((), inner) for x in args), "list axes differ"

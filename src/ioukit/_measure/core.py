@@ -50,10 +50,11 @@ class Measure:
         self._definition = definition
         self._values = values
         self._origin = origin
-        self._inline = definition.signature.can_inline(values)
-        self._static_formula = definition.get_formula(self._inline) if definition.built_in else None
-        self._flat_values = definition.signature.flatten_values(values)
-        get_version = partial(definition.get_formula, self._inline)
+        self._flat_values = flat = definition.signature.flatten_values(values)
+        parameter_count = definition.signature.min_count if flat is None else len(flat)
+        self._variant = definition.signature.can_inline(values), parameter_count
+        get_version = partial(definition.get_formula, *self._variant)
+        self._static_formula = get_version() if definition.built_in else None
         self._plans = PlanCache(None if definition.built_in else get_version)
         self.__doc__ = definition.docstring
         self.__module__ = definition.module
@@ -76,7 +77,7 @@ class Measure:
     @property
     def _formula(self) -> Formula:
         formula = self._static_formula
-        return self._definition.get_formula(self._inline) if formula is None else formula
+        return self._definition.get_formula(*self._variant) if formula is None else formula
 
     @property
     def _parameters(self) -> tuple[float, ...]:
@@ -93,7 +94,7 @@ class Measure:
         formula = self._formula
         formula.check_mode(mode)
         if not self._definition.built_in:
-            check_direction(formula, self._parameters, fmt.dimensions)
+            check_direction(formula, self._parameters, fmt)
 
     def using(self, **parameters: Any) -> "Measure":
         """Return this measure with parameters set. Kernels take them at run time.

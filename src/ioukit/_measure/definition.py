@@ -58,7 +58,7 @@ class Definition:
     module: str
     built_in: bool
 
-    def get_formula(self, inline: bool) -> Formula:
+    def get_formula(self, inline: bool, parameter_count: int) -> Formula:
         """Return the current formula: with `inline`, the variant that inlines defaults."""
         raise NotImplementedError
 
@@ -79,16 +79,16 @@ class FunctionDefinition(Definition):
         for name in get_length_names(declarations):
             if name not in signature.defaults:
                 raise ValueError(f"lengths must name parameters of {self.name}; got {name!r}")
-        self._variants: dict[bool, Formula | Guard] = {}
+        self._variants: dict[tuple[bool, int], Formula | Guard] = {}
         self._key = latest_definition["key"] = os.urandom(8).hex()
         self.identifier = None if self.built_in else self._key
         """Distinguishes a user's definitions that share a name."""
         _DEFINITIONS[self._key] = self
 
-    def get_formula(self, inline: bool) -> Formula:
-        return _get_variant(self._key, inline)
+    def get_formula(self, inline: bool, parameter_count: int) -> Formula:
+        return _get_variant(self._key, inline, parameter_count)
 
-    def _make_variant(self, inline: bool) -> Formula | Guard:
+    def _make_variant(self, inline: bool, parameter_count: int) -> Formula | Guard:
         name, function, signature = self.name, self.function, self.signature
 
         def call_function(a: Shape, b: Shape, *parameters: Scalar) -> Scalar:
@@ -100,13 +100,13 @@ class FunctionDefinition(Definition):
         formula = Formula(
             name,
             memoize_per_pair(call_function) if self.built_in else call_function,
-            signature.flat_names,
+            parameter_count,
             self.declarations.get("low"),
             self.declarations.get("disjoint_max"),
             self.declarations.get("loss_only", False),
             self.declarations.get("at_most_iou", False),
             self.built_in,
-            signature.get_inlined_defaults() if inline else {},
+            signature.get_inlined_defaults(parameter_count) if inline else {},
         )
         return formula if self.built_in else Guard(function, formula)
 
@@ -115,10 +115,10 @@ _DEFINITIONS: WeakValueDictionary[str, FunctionDefinition] = WeakValueDictionary
 
 
 @mark_constant
-def _get_variant(key: str, inline: bool) -> Formula:
+def _get_variant(key: str, inline: bool, parameter_count: int) -> Formula:
     definition = _DEFINITIONS[key]
-    variants = definition._variants
-    variant = variants.get(inline) or variants.setdefault(inline, definition._make_variant(inline))
+    variants, index = definition._variants, (inline, parameter_count)
+    variant = variants.get(index) or variants.setdefault(index, definition._make_variant(*index))
     return variant if isinstance(variant, Formula) else variant.get_formula()
 
 

@@ -68,7 +68,7 @@ MODIFIERS: dict[str, Modifier] = {}
 def _get_modified_formula(base_key: str, modifier_name: str, inline: bool) -> Formula:
     base = get_formula_by_key(base_key)
     modifier = MODIFIERS[modifier_name]
-    signature, base_count = modifier.signature, len(base.parameter_names)
+    signature, base_count = modifier.signature, base.parameter_count
 
     def apply_rule(a: Shape, b: Shape, *parameters: Scalar) -> Scalar:
         values = signature.unflatten_values(parameters[base_count:])
@@ -77,10 +77,10 @@ def _get_modified_formula(base_key: str, modifier_name: str, inline: bool) -> Fo
     return Formula(
         f"{modifier_name}_{base.name}",
         apply_rule,
-        base.parameter_names + signature.flat_names,
+        base_count + signature.min_count,
         *modifier.get_bounds(base),
         base.loss_only,
-        inlined=signature.get_inlined_defaults(base_count) if inline else {},
+        inlined=signature.get_inlined_defaults(signature.min_count, base_count) if inline else {},
         lineage=base.lineage.modified.setdefault((modifier_name, inline), Lineage()),
     )
 
@@ -95,7 +95,7 @@ class _ModifiedDefinition(Definition):
         self.docstring = f"`{modifier.name}` applied to: {definition.docstring}"
         self.module, self.built_in = definition.module, definition.built_in
 
-    def get_formula(self, inline: bool) -> Formula:
+    def get_formula(self, inline: bool, parameter_count: int) -> Formula:
         return _get_modified_formula(self._base._formula.key, self._modifier_name, inline)
 
 

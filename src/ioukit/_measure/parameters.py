@@ -6,6 +6,8 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any, ForwardRef, TypeAliasType, get_args, get_origin
 
 from ioukit._graph.scalar import Scalar
@@ -15,6 +17,7 @@ from ioukit._utils.validation import check_no_gradient, validate_flag, validate_
 type Values = dict[str, Any]
 """For each name a float, a tuple of floats, or None where a required parameter is unset."""
 
+_ANY_LENGTH = -1
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -42,7 +45,10 @@ def get_signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _parse_annotation(annotation: Any, scope: dict[str, Any]) -> tuple[int | None, str]:
-    """Return the length of a tuple annotation, or None, and a placeholder for error messages."""
+    """Return the length of a tuple annotation, or None, and a placeholder for error messages.
+
+    The length of `tuple[Value, ...]` is `_ANY_LENGTH`.
+    """
     metadata: list[object] = []
     while True:
         if isinstance(annotation, ForwardRef):
@@ -57,6 +63,8 @@ def _parse_annotation(annotation: Any, scope: dict[str, Any]) -> tuple[int | Non
             break
     length = len(get_args(annotation)) if get_origin(annotation) is tuple else None
     placeholder = "..." if length is None else f"({', '.join(['...'] * length)})"
+    if length and get_args(annotation)[-1] is Ellipsis:
+        length, placeholder = _ANY_LENGTH, "[...]"
     return length, str(metadata[0]) if metadata else placeholder
 
 
@@ -85,13 +93,19 @@ class Signature:
                 self.defaults[name] = None
             else:
                 self._lengths[name] = len(default) if isinstance(default, tuple | list) else None
+                with suppress(NameError):  # the default gives the length too
+                    length, _ = _parse_annotation(parameter.annotation, function.__globals__)
+                    if length == _ANY_LENGTH and _ANY_LENGTH not in self._lengths.values():
+                        self._lengths[name] = length
                 self.defaults[name] = self._convert_value(name, default)
             if isinstance(default, bool):
                 self.flags.append(name)
-        self.flat_names = tuple(
-            name for name, n in self._lengths.items() for _ in range(1 if n is None else n)
-        )
-        """The parameter name of each number in the flat form."""
+        lengths = list(self._lengths.values())
+        if lengths.count(_ANY_LENGTH) > 1:
+            raise TypeError(f"only one parameter of {self.function_name} may have any length")
+        self.has_variable_count = _ANY_LENGTH in lengths
+        self.min_count = sum(1 if n is None else abs(n) for n in lengths)
+        """The length of the flat form. A parameter of any length counts as one number."""
         self.limits = [text.strip() for text in limits.split(",") if text.strip()]
         self._chains = list(map(self._parse_limit, self.limits))
         self.inline = (inline,) if isinstance(inline, str) else tuple(inline)
@@ -121,9 +135,10 @@ class Signature:
     def can_inline(self, values: Values) -> bool:
         return all([self._is_default(name, values[name]) for name in self.inline])  # noqa: C419
 
-    def get_inlined_defaults(self, start: int = 0) -> dict[int, float]:
+    def get_inlined_defaults(self, count: int, start: int = 0) -> dict[int, float]:
         """Return the defaults to trace as constants, by their index in the flat form."""
-        return {start + self.flat_names.index(name): self.defaults[name] for name in self.inline}
+        indices = self.unflatten_values(range(start, start + count))
+        return {indices[name]: self.defaults[name] for name in self.inline}
 
     def flatten_values(self, values: Values) -> tuple[float, ...] | None:
         """Return the flat form, or None while a required parameter is unset."""
@@ -131,13 +146,11 @@ class Signature:
         return None if any([x is None for x in flat]) else flat  # noqa: C419
 
     def unflatten_values(self, flat: Sequence[Any]) -> Values:
-        remaining = iter(flat)
-        return {
-            name: next(remaining)
-            if length is None
-            else tuple(next(remaining) for _ in range(length))
-            for name, length in self._lengths.items()
-        }
+        values, remaining = {}, iter(flat)
+        for name, length in self._lengths.items():
+            count = 1 + len(flat) - self.min_count if length == _ANY_LENGTH else length
+            values[name] = next(remaining) if count is None else tuple(islice(remaining, count))
+        return values
 
     def make_missing_error(self, values: Values) -> ValueError:
         names = [name for name, value in values.items() if value is None]
@@ -159,10 +172,12 @@ class Signature:
             return float(validate_flag(number, name)) if is_flag else number
         check_no_gradient(value, name)
         items = value if isinstance(value, (tuple, list)) else getattr(value, "tolist", str)()
-        if not isinstance(items, (tuple, list)) or len(items) != length:
+        is_sequence = isinstance(items, (tuple, list))
+        if not is_sequence or (not items if length == _ANY_LENGTH else len(items) != length):
+            count = "a sequence of 1 or more" if length == _ANY_LENGTH else length
             form = f", {self.hints[name]}" if name in self.hints else ""
-            error_type = ValueError if isinstance(items, (tuple, list)) else TypeError
-            raise error_type(f"{name} must be {length} numbers{form}; got {value!r}")
+            error_type = ValueError if is_sequence else TypeError
+            raise error_type(f"{name} must be {count} numbers{form}; got {value!r}")
         return tuple([_validate_parameter(f"each item of {name}", x) for x in items])
 
     def _parse_limit(self, limit: str) -> tuple[list[str | float], list[str]]:

@@ -8,10 +8,12 @@ from typing import Any, Concatenate
 from weakref import WeakValueDictionary
 
 from ioukit._geometry.formats import FORMATS
+from ioukit._geometry.formats.poses import PoseFormat
 from ioukit._geometry.shape import NoMeaningError, Shape
 from ioukit._graph.autodiff import differentiate
 from ioukit._graph.lists import reduce_all, reduce_sum
-from ioukit._graph.program import Program, Record, trace
+from ioukit._graph.operations import CONDITIONS
+from ioukit._graph.program import Program, Record, sort_topologically, trace
 from ioukit._graph.scalar import (
     ONE,
     ZERO,
@@ -60,8 +62,8 @@ class Formula:
 
     name: str
     function: Callable[..., Scalar]
-    parameter_names: tuple[str, ...]
-    """The parameter name of each number that kernels take."""
+    parameter_count: int
+    """How many numbers kernels take."""
     low: float | None
     disjoint_max: float | None
     loss_only: bool = False
@@ -78,6 +80,10 @@ class Formula:
     def __post_init__(self) -> None:
         self.key = f"{self.name}:{next(_serial_numbers)}:{self.lineage.key}"
         self.lineage.latest = FORMULAS[self.key] = self
+
+    @property
+    def parameter_names(self) -> range:
+        return range(self.parameter_count)
 
     def bind_parameters(self, parameters: Sequence[Value]) -> Record:
         return [as_number(self.inlined.get(i, x)) for i, x in enumerate(parameters)]
@@ -156,6 +162,12 @@ def _compute_inversion_penalty(pred: Shape, target: Shape) -> Scalar:
     return ratio(inverted, inverted + total(target.sides))
 
 
+def reads_inputs(value: Scalar, inputs: Record) -> bool:
+    """Return whether `value` is computed from any of `inputs`, other than through a condition."""
+    nodes = sort_topologically([value], lambda x: () if x.op in CONDITIONS else x.args)
+    return not set(nodes).isdisjoint(inputs)
+
+
 @cache_per_formula
 def get_pair_program(
     key: str, fmt_name: str, mode: str | None = None, weighted: bool = False
@@ -166,7 +178,7 @@ def get_pair_program(
     numbers: their areas and their intersection.
     """
     formula, fmt = get_formula_by_key(key), FORMATS[fmt_name]
-    parameter_count = len(formula.parameter_names)
+    merge_fields = fmt.merge_fields if isinstance(fmt, PoseFormat) else list
 
     def compute_outputs(inputs: list[Record], parameters: Record) -> list[Record]:
         first, second, *weights = inputs
@@ -177,7 +189,7 @@ def get_pair_program(
 
         def mask_invalid(fields: Record) -> tuple[Record, Scalar]:
             """Replace non-finite and ignored shapes by zeros, and return a NaN marker too."""
-            is_valid = reduce_all(logical_all(map(is_finite, fields)))
+            is_valid = reduce_all(logical_all(map(is_finite, merge_fields(fields))))
             nan_marker = where(is_valid, 0, math.nan)
             if ignored is not None:
                 is_valid, nan_marker = is_valid & ~ignored, where(ignored, 0, nan_marker)
@@ -189,18 +201,25 @@ def get_pair_program(
             value = formula.compute_value(a, b, parameters)
         except NoMeaningError as requirement:
             raise fmt.make_unsupported_error(formula.name, requirement) from None
+        has_box, is_comparable = True, not fmt.is_mask  # masks with equal fields may differ
+        if isinstance(fmt, PoseFormat):
+            # The edge cases of boxes apply only as far as the formula reads the boxes.
+            has_box = reads_inputs(value, first[:4])
+            is_comparable = not reads_inputs(value, [*first[4:], *second[4:]])
         if mode is not None:
-            value = _compute_loss(value, mode, formula.low) + _compute_inversion_penalty(a, b)
+            penalty = _compute_inversion_penalty(a, b) if has_box else ZERO
+            value = _compute_loss(value, mode, formula.low) + penalty
         value = downcast(value)
-        if not fmt.is_mask:  # masks with equal fields may differ
+        if is_comparable:
             is_equal = fmt.are_equal(a_fields, b_fields) & (a.size > 0)
             value = where(is_equal, stop_gradient(value), value)
-        value = propagate_nan(value, a_marker + b_marker, map(reduce_sum, [*first, *second]))
+        sources = map(reduce_sum, [*merge_fields(first), *merge_fields(second)])
+        value = propagate_nan(value, a_marker + b_marker, sources)
         return [[value if ignored is None else where(ignored, 0, weights[0][0] * value)]]
 
     if fmt.is_mask:
-        return trace(compute_outputs, [1] * (3 + weighted), parameter_count)
-    return fmt.trace(compute_outputs, 2, [1] * weighted, parameter_count)
+        return trace(compute_outputs, [1] * (3 + weighted), formula.parameter_count)
+    return fmt.trace(compute_outputs, 2, [1] * weighted, formula.parameter_count)
 
 
 @cache_per_formula

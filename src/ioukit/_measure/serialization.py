@@ -53,8 +53,10 @@ def deserialize_measure(text: str, parameter_values: Sequence[float]) -> Measure
     modifiers = [_find_modifier(entry["name"]) for entry in description.get("modifiers", ())]
     modifier_count = sum(len(modifier.signature.defaults) for modifier in modifiers)
     signature, count = measure._definition.signature, len(values) - modifier_count
-    if count != len(signature.flat_names):
-        expected = len(signature.flat_names) + modifier_count
+    if count < signature.min_count or (
+        count > signature.min_count and not signature.has_variable_count
+    ):
+        expected = signature.min_count + modifier_count
         raise ValueError(f"{measure.name} takes {expected} parameter values; got {len(values)}")
     if count:
         measure = measure.using(**signature.unflatten_values(values[:count]))

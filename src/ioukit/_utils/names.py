@@ -30,6 +30,7 @@ _DISPLAY_NAMES = {
     "shape_iou": "Shape-IoU",
     "piou2": "PIoU v2",
     "probiou": "ProbIoU",
+    "oks": "OKS",
     "nwd": "NWD",
     "gwd": "GWD",
     "kld": "KLD",

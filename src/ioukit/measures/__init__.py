@@ -2,6 +2,7 @@
 
 from ioukit.measures._core import ciou, dice, diou, giou, iof, ios, iou
 from ioukit.measures._gaussian import gcd, gwd, kld, nwd, probiou, safit
+from ioukit.measures._keypoints import oks
 from ioukit.measures._modifiers import alpha, focaler, inner
 from ioukit.measures._variants import (
     eiou,
@@ -36,6 +37,7 @@ __all__ = [
     "mgiou",
     "mpdiou",
     "nwd",
+    "oks",
     "piou",
     "piou2",
     "probiou",

@@ -160,7 +160,7 @@ def _split_output(program: Program) -> Program:
 
 def _is_matrix(program: Program, views: Sequence[Array]) -> bool:
     """Return whether one input varies along the rows only, and the other along the columns."""
-    is_pair = len(views) == 3 and not program.list_inputs and program.field_counts[2] == 1
+    is_pair = len(views) == 3 and not program.has_lists and program.field_counts[2] == 1
     return is_pair and views[0].shape[2] == views[1].shape[1] == 1 < views[0].shape[1]
 
 

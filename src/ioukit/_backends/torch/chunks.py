@@ -29,7 +29,10 @@ def run_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]) -
         return results
     lengths = [operands[i].shape[-2] for i in program.list_inputs]
     max_elements = choose_size(MAX_ELEMENTS, small=5000)
-    max_chunk_size = max_elements // (max(lengths) * sum(lengths) if lengths else 1)
+    if lengths:
+        max_chunk_size = max_elements // (max(lengths) * sum(lengths))
+    else:  # a pose has live intermediates for each keypoint
+        max_chunk_size = max_elements // max(1, max(program.input_field_counts) // 8)
 
     def accumulate_chunk(arrays: list[Tensor], shape: tuple[int, ...]) -> None:
         if prod(shape) > max(max_chunk_size, 1):

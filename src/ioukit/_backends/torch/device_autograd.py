@@ -71,7 +71,7 @@ def launch_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]
     if 0 in job.shape or not has_triton(operands[0].device):
         return chunks.run_job(job, operands, outputs)
     run_kernel: Runner = _import_launcher().run_job
-    if not job.program.list_inputs:
+    if not job.program.has_lists:
         return run_kernel(job, operands, outputs)
     if not (unrolled := unroll_operands(job.program, operands)):
         return chunks.run_job(job, operands, outputs)

@@ -22,6 +22,11 @@ def _attach_gradient(x: Tensor, derivative: Tensor) -> Tensor:
     return (x - x.detach()) * (0.5 * derivative + 0.5 * derivative.detach())
 
 
+def _pack_items(*items: Tensor) -> Tensor:
+    shape = torch.broadcast_shapes((1, 1), *[x.shape for x in items])
+    return torch.cat([x.expand(shape) for x in items], -2)
+
+
 def _broadcast_inner(*lists: Tensor) -> Tensor:
     batch = torch.broadcast_shapes(*[x.shape[:-2] for x in lists])
     return torch.cat([x.expand(*batch, -1, 1) for x in lists], -2).transpose(-1, -2)
@@ -58,6 +63,8 @@ LOWERINGS: dict[Op, Callable[..., Tensor]] = {
     Op.SMALL_COS: torch.cos,
     Op.SMALL_SIN: torch.sin,
     Op.ATAN2_NONNEGATIVE: torch.atan2,
+    Op.PACK: _pack_items,
+    Op.ITEM: lambda x, index: x.index_select(-2, index.long()[None]),
     Op.MATERIALIZE: lambda x: x,
     Op.BROADCAST_LIKE: lambda x, like: x * torch.ones_like(like),
     Op.BROADCAST_INNER: _broadcast_inner,
@@ -102,13 +109,13 @@ def run(program: Program, operands: Sequence[Tensor], parameters: Sequence[float
 
 def _unpack_fields(x: Tensor, element_ndim: int, program: Program) -> Sequence[Tensor]:
     fields = x.unbind(-1) if element_ndim else (x,)
-    if not program.list_inputs:
+    if not program.has_lists:
         return fields
     return [field[..., None] if element_ndim == 2 else field[..., None, None] for field in fields]
 
 
 def _pack_fields(fields: Sequence[Tensor], element_ndim: int, program: Program) -> Tensor:
-    if program.list_inputs:
+    if program.has_lists:
         fields = [x.squeeze(-1) if element_ndim == 2 else x.squeeze(-1).squeeze(-1) for x in fields]
     return _stack_fields(fields) if element_ndim else fields[0]
 

@@ -28,7 +28,7 @@ def unroll_operands(
     Each list, in the inputs and in the outputs, becomes one record of all its items' fields.
     """
     if not program.list_inputs:
-        return program, operands
+        return None if program.has_lists else (program, operands)
     lengths = tuple(
         [x.shape[-2] if i in program.list_inputs else 1 for i, x in enumerate(operands)]
     )

@@ -6,6 +6,7 @@ from ioukit._geometry.angle import DEGREES, RADIANS
 from ioukit._geometry.formats import boxes
 from ioukit._geometry.formats.base import Format, validate_fields
 from ioukit._geometry.formats.boxes import BoxFormat, KittiFormat, RotatedFormat
+from ioukit._geometry.formats.poses import POSE, POSE_FORMATS
 from ioukit._geometry.formats.regions import MAX_VERTICES, MaskFormat, PolygonFormat
 from ioukit._utils.names import make_choice_error
 
@@ -26,13 +27,22 @@ FormatName = Literal[
     "cxcyczwhd",
     "cxcyczwhd_yaw",
     "kitti",
+    "pose",
 ]
 """The keys of `FORMATS` that have coordinates."""
 MaskFormatName = Literal["mask", "rle"]
 AnyFormatName = FormatName | MaskFormatName
 
-FORMATS: dict[str, Format] = {
-    fmt.name: fmt
+
+class _Registry(dict[str, Format]):
+    """It lists the names that users pass, and also finds the names of specialized formats."""
+
+    def __missing__(self, name: str) -> Format:
+        return POSE_FORMATS[name]
+
+
+FORMATS = _Registry(
+    (fmt.name, fmt)
     for fmt in (
         BoxFormat("xyxy", 2, boxes.ENDS),
         BoxFormat("xywh", 2, boxes.START),
@@ -48,10 +58,11 @@ FORMATS: dict[str, Format] = {
         BoxFormat("cxcyczwhd", 3, boxes.CENTRE),
         RotatedFormat("cxcyczwhd_yaw", 3, RADIANS, x_toward_y=True),
         KittiFormat("kitti"),
+        POSE,
         MaskFormat("mask", is_run_length=False),
         MaskFormat("rle", is_run_length=True),
     )
-}
+)
 
 
 # Hints for other libraries' format names, whose closest match here has a different meaning.
@@ -73,8 +84,9 @@ def get_format(
     name: str, operation: str | None = None, shapes: Any = None, argument: str = "fmt"
 ) -> Format:
     """Look up the format of `shapes`, if it supports `operation`. Errors name `argument`."""
-    if not isinstance(name, str) or name not in FORMATS:
+    if not isinstance(name, str) or not (name in FORMATS or name in POSE_FORMATS):
         raise make_choice_error(argument, name, FORMATS, _FOREIGN_NAME_HINTS.get(str(name).lower()))
+    fmt = FORMATS[name] if name in FORMATS else POSE_FORMATS[name]
     if operation is not None:
-        FORMATS[name].check_operation(operation)
-    return FORMATS[name].specialize(shapes)
+        fmt.check_operation(operation)
+    return fmt.specialize(shapes)

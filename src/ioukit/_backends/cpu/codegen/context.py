@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ioukit._backends.cpu import abi
-from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES
+from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES, Index
 from ioukit._backends.cpu.codegen.lowering import Values, emit_nodes
 from ioukit._backends.cpu.codegen.operands import Operand
 from ioukit._backends.cpu.codegen.tables import Scratch
-from ioukit._backends.cpu.codegen.vectors import VectorBuilder
+from ioukit._backends.cpu.codegen.vectors import MAX_UNROLLED_FIELDS, VectorBuilder
 from ioukit._graph.fast_path import specialize
 from ioukit._graph.lists import materialize
 from ioukit._graph.program import Program, Record
@@ -31,13 +31,26 @@ class KernelContext:
             lengths = [x.list_length for x in self.operands]
             self.scratch = Scratch(v, memory.data, memory.list_length, lengths)
         self._first_parameter = abi.get_operand_slot(len(field_counts) + bool(self.scratch))
-        self.parameters: Values = {
-            node: v.splat(v.fptrunc(self.load_parameter(i), v.scalar_type))
-            for i, node in enumerate(self.graph.parameters)
-        }
+        self.parameters: Values = dict(
+            zip(self.graph.parameters, self._load_parameters(program), strict=True)
+        )
 
-    def load_parameter(self, index: int) -> Any:
-        return self.v.load_slot(self.frame, self._first_parameter + index, FLOAT_TYPES[8])
+    def _load_parameters(self, program: Program) -> list[Any]:
+        v, count = self.v, program.parameter_count
+
+        def load_vector(index: Index) -> Any:
+            return v.splat(v.fptrunc(self.load_parameter(index), v.scalar_type))
+
+        if count <= MAX_UNROLLED_FIELDS:
+            return list(map(load_vector, range(count)))
+        buffer = v.allocate_vectors(count)
+        with v.for_range(count) as i:
+            v.store(load_vector(i), v.gep(buffer, [i]))
+        return v.load_fields(buffer, count)
+
+    def load_parameter(self, index: Index) -> Any:
+        parameters = self.v.offset(self.frame, self._first_parameter, 8)
+        return self.v.load_slot(parameters, index, FLOAT_TYPES[8])
 
     def emit_outputs(self, records: Sequence[Record], values: Values) -> list[list[Any]]:
         """Emit the outputs of either path: vectors, or tables for a list."""

@@ -68,11 +68,38 @@ class _Emitter:
             if node.op == Op.ZERO_IF:
                 pending = [x for x in nodes if x.op == Op.ZERO_IF and x not in values]
                 self._emit_branch([x for x in pending if x.args[0] is node.args[0]])
+            elif node.op == Op.PACK:
+                values[node] = self._emit_pack(node)
+            elif node.op == Op.ITEM:
+                values[node] = values[node.args[0]].read(INT64(int(node.args[1].payload[0])))
             elif node.op in _LOOP_OPERATIONS:
                 self._emit_loop([other for other in nodes if self._can_fuse(other, node)])
             elif not (node.outer or node.inner):
                 values[node] = self._emit_primitive(node, values)
         return [values[root] for root in roots]
+
+    def _emit_pack(self, node: Scalar) -> Table:
+        """Evenly spaced fields of a wide record are in memory already. Copy any other items."""
+        v, items = self._v, [self._values[x] for x in node.args]
+        locations = [v.field_locations.get(x) for x in items]
+        if locations[0] and locations[1]:
+            (fields, start), step = locations[0], locations[1][1] - locations[0][1]
+            if locations == [(fields, start + step * i) for i in range(len(items))]:
+                return Table(v, v.gep(fields, [INT64(start)]), step)
+        table = self._get_table(node)
+        for i, item in enumerate(items):
+            table.write(INT64(i), item)
+        return table
+
+    def _get_table(self, node: Scalar) -> Table:
+        if self._scratch and node.outer[0] >= 0:
+            return self._scratch.get_table(node)
+        return Table(self._v, self._v.allocate_vectors(-node.outer[0], node.is_float64))
+
+    def _get_length(self, source: int) -> Index:
+        if self._scratch and source >= 0:
+            return self._scratch.list_lengths[source]
+        return INT64(-source)
 
     def _emit_primitive(self, node: Scalar, values: Values) -> Vector:
         if node.op == Op.CONSTANT:
@@ -116,24 +143,23 @@ class _Emitter:
         if (item.outer, item.inner) != (first_item.outer, first_item.inner):
             return False
         pending = [x for x in self._find_dependencies([item]) if x not in self._values]
-        return not any(x.op in _LOOP_OPERATIONS or x.op == Op.ZERO_IF for x in pending)
+        return not any(x.op in _LOOP_OPERATIONS or x.op in (Op.ZERO_IF, Op.PACK) for x in pending)
 
     def _find_dependencies(self, roots: Record) -> list[Scalar]:
         return sort_topologically(roots, lambda node: () if node in self._values else node.args)
 
     def _emit_loop(self, nodes: Record) -> None:
         """Emit one loop nest for reductions and materializations over the same axes."""
-        v, scratch, items = self._v, self._scratch, [node.args[0] for node in nodes]
-        assert scratch is not None
+        v, items = self._v, [node.args[0] for node in nodes]
         (outer,), inner = items[0].outer, items[0].inner
-        length = scratch.list_lengths[outer]
-        tables = {node: scratch.get_table(node) for node in nodes if node.outer}
+        length = self._get_length(outer)
+        tables = {node: self._get_table(node) for node in nodes if node.outer}
         accumulators = self._make_accumulators([node for node in nodes if node.op in REDUCTIONS])
         with v.for_range(length) as i:
             if inner:
                 row_accumulators = self._make_accumulators(nodes)
                 for part, source in enumerate(inner):
-                    with v.for_range(scratch.list_lengths[source]) as j:
+                    with v.for_range(self._get_length(source)) as j:
                         values = self._emit_items(items, i, length, part, j)
                         self._accumulate(row_accumulators, values)
                 for node, table in tables.items():

@@ -13,7 +13,7 @@ from llvmlite import ir
 from ioukit._backends.cpu import abi
 from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES, INT32, INT64, POINTER, Index, Value
 from ioukit._backends.cpu.codegen.tables import Table
-from ioukit._backends.cpu.codegen.vectors import Vector, VectorBuilder
+from ioukit._backends.cpu.codegen.vectors import MAX_UNROLLED_FIELDS, Vector, VectorBuilder
 
 BLOCK_SIZE = 256
 """The most records in a block. The buffers of all operands fit in the L1 cache."""
@@ -54,6 +54,12 @@ class Operand:
 
     def load_record(self, address: Value) -> Vector:
         v, record = self._v, self.record_type(None)
+        if self.field_count > MAX_UNROLLED_FIELDS:
+            buffer = self.allocate_records(1)
+            with v.for_range(self.field_count) as i:
+                field = v.load_at(v.offset(address, i, self.strides[abi.FIELDS]), v.scalar_type)
+                v.store_at(v.offset(buffer, i, v.itemsize), field)
+            return v.load_at(buffer, self.record_type)
         for i in range(self.field_count):
             field = v.load_at(v.offset(address, i, self.strides[abi.FIELDS]), v.scalar_type)
             record = v.insert_element(record, field, INT32(i))
@@ -112,6 +118,12 @@ class Operand:
             values = v.load_at(source, ir.VectorType(v.scalar_type, length))
             return v.fpext(values, ir.VectorType(FLOAT_TYPES[8], length))
 
+        if self.field_count > MAX_UNROLLED_FIELDS:
+            with v.for_range(count) as i, v.for_range(self.field_count) as j:
+                source = v.offset(v.offset(buffer, i, self.record_bytes), j, v.itemsize)
+                value = v.fpext(v.load_at(source, v.scalar_type), FLOAT_TYPES[8])
+                add_to(v.offset(v.offset(address, i, stride), j, 8), value)
+            return
         vector_stop = v.and_(count, INT64(-v.lanes))
         with v.if_else(v.compare(stride, "==", 0)) as (if_reduced, otherwise):
             with if_reduced:
@@ -130,7 +142,7 @@ class Operand:
 
     def gather_records(self, addresses: Sequence[Value]) -> list[Vector]:
         """Load one record for each lane. Its fields must be contiguous."""
-        return self._v.split_records([self._v.load_at(x, self.record_type) for x in addresses])
+        return self._v.gather_records(addresses, self.field_count)
 
     def gather_lists(self, addresses: Sequence[Value], tables: Sequence[Table]) -> None:
         """Copy one list for each lane into a table for each field."""

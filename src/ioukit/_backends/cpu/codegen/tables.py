@@ -41,12 +41,14 @@ class Tile:
 class Table:
     """One vector for each item of a list."""
 
-    def __init__(self, v: VectorBuilder, vectors: Value) -> None:
+    def __init__(self, v: VectorBuilder, vectors: Value, read_step: int = 1) -> None:
         self._v = v
         self._vectors = vectors
+        self._read_step = read_step
 
     def read(self, item: Index) -> Vector:
-        return self._v.load(self._v.gep(self._vectors, [item]))
+        v = self._v
+        return v.load(v.gep(self._vectors, [v.mul(item, INT64(self._read_step))]))
 
     def write(self, item: Index, vector: Vector) -> None:
         self._v.store(vector, self._v.gep(self._vectors, [item]))

@@ -1,16 +1,28 @@
 """SIMD arithmetic, and conversion between records in memory and one vector for each field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from ioukit._backends.cpu.codegen.buffers import BufferAllocator
-from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES, INT32, VOID, Builder, Index, Value
+from ioukit._backends.cpu.codegen.builder import (
+    FLOAT_TYPES,
+    INT32,
+    INT64,
+    VOID,
+    Builder,
+    Index,
+    Value,
+)
 
 type Vector = Any
 """An LLVM vector value."""
+
+MAX_UNROLLED_FIELDS = 16
+"""Wider records, such as poses, are moved in loops: LLVM is slow to compile very long vectors."""
 
 
 class VectorBuilder(Builder):
@@ -24,6 +36,8 @@ class VectorBuilder(Builder):
         self.buffers = BufferAllocator(self)
         self.lanes = lanes
         self.itemsize = itemsize
+        self.field_locations: dict[Vector, tuple[Value, int]] = {}
+        """The buffer and the index of each result of `load_fields`."""
         self.scalar_type = FLOAT_TYPES[itemsize]
 
     def get_vector_type(self, is_float64: bool = False) -> Any:
@@ -117,6 +131,8 @@ class VectorBuilder(Builder):
 
     def load_records(self, address: Value, field_count: int) -> list[Vector]:
         """Load `lanes` contiguous records as one vector for each field."""
+        if field_count > MAX_UNROLLED_FIELDS:
+            return self.gather_records(self._get_rows(address, field_count), field_count)
         if not self._has_lane_transpose(field_count):
             records_type = ir.VectorType(self.scalar_type, self.lanes * field_count)
             return self.deinterleave(self.load_at(address, records_type))
@@ -130,7 +146,54 @@ class VectorBuilder(Builder):
             return self.deinterleave(self.concatenate(records))
         return self._transpose([self.concatenate(records[i::4]) for i in range(4)])
 
+    def gather_records(self, addresses: Sequence[Value], field_count: int) -> list[Vector]:
+        """Load one record for each lane, as one vector for each field."""
+        if field_count <= MAX_UNROLLED_FIELDS:
+            record_type = ir.VectorType(self.scalar_type, field_count)
+            return self.split_records([self.load_at(x, record_type) for x in addresses])
+        buffer = self.allocate_vectors(field_count)
+        with self._for_field_blocks(field_count) as start:
+            sources = [self.offset(x, start, self.itemsize) for x in addresses]
+            self._transpose_block(sources, self._get_rows(self.gep(buffer, [start]), self.lanes))
+        return self.load_fields(buffer, field_count)
+
+    def allocate_vectors(self, count: int, is_float64: bool = False) -> Value:
+        vector_type = self.get_vector_type(is_float64)
+        memory = self.buffers.allocate(vector_type.element, count * self.lanes)
+        return self.bitcast(memory, vector_type.as_pointer())
+
+    def load_fields(self, buffer: Value, count: int) -> list[Vector]:
+        """Load each vector of a buffer that does not change while they are in use."""
+        fields = [self.load(self.gep(buffer, [INT64(i)])) for i in range(count)]
+        self.field_locations |= {x: (buffer, i) for i, x in enumerate(fields)}
+        return fields
+
+    def _store_wide_records(self, address: Value, fields: Sequence[Vector]) -> None:
+        buffer = self.allocate_vectors(len(fields))
+        for i, field in enumerate(fields):
+            self.store(field, self.gep(buffer, [INT64(i)]))
+        with self._for_field_blocks(len(fields)) as start:
+            targets = self._get_rows(self.offset(address, start, self.itemsize), len(fields))
+            self._transpose_block(self._get_rows(self.gep(buffer, [start]), self.lanes), targets)
+
+    @contextmanager
+    def _for_field_blocks(self, field_count: int) -> Iterator[Value]:
+        """Yield the start of each block of `lanes` fields. The last overlaps its predecessor."""
+        with self.for_range(field_count, step=self.lanes) as start:
+            yield self.minimum(start, field_count - self.lanes)
+
+    def _get_rows(self, address: Value, row_length: int) -> list[Value]:
+        return [self.offset(address, i * row_length * self.itemsize) for i in range(self.lanes)]
+
+    def _transpose_block(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+        rows = self.concatenate([self.load_at(x, self.get_vector_type()) for x in sources])
+        for target, column in zip(targets, self.deinterleave(rows), strict=True):
+            self.store_at(target, column)
+
     def store_records(self, address: Value, fields: Sequence[Vector]) -> None:
+        if len(fields) > MAX_UNROLLED_FIELDS:
+            self._store_wide_records(address, fields)
+            return
         if not self._has_lane_transpose(len(fields)):
             starts = range(0, len(fields) * self.lanes, self.lanes)
             indices = [start + lane for lane in range(self.lanes) for start in starts]
