@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ioukit._backends.cpu import execution, plans
+from ioukit._backends.cpu.runtime import get_runtime
 from ioukit._backends.pairwise import compute_pairwise, has_matrix_kernel
 from ioukit._backends.protocol import OPERATORS, Parameters, ScatterReduction
 from ioukit._backends.search import Searcher
@@ -32,6 +33,7 @@ _NUMBER_TYPES = frozenset([int, float])
 _CONTAINER_TYPES = (list, tuple, deque)
 _PLAIN_CONTAINER_TYPES = frozenset(_CONTAINER_TYPES)
 _MAX_NDIM = 64
+_MIN_NATIVE_LIST_LENGTH = 8
 _REDUCTIONS = {"amax": np.maximum, "amin": np.minimum, "prod": np.multiply, "sum": np.add}
 
 
@@ -43,6 +45,9 @@ def as_array(x: Any, name: str, like: Any = None) -> Array:
 
 
 def _convert_to_array(x: Any, name: str) -> Array:
+    is_long_list = type(x) is list and len(x) >= _MIN_NATIVE_LIST_LENGTH
+    if is_long_list and (array := get_runtime().read_list(x)) is not None:
+        return array
     for module, type_name in foreign_types:
         if isinstance(x, getattr(sys.modules.get(module), type_name, ())):
             raise TypeError(

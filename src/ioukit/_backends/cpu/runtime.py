@@ -14,8 +14,9 @@ from ioukit._utils.typing import Array
 
 _PYTHON_SYMBOLS = (
     "Py_DecRef Py_IncRef PyBytes_AsString PyBytes_FromStringAndSize PyCapsule_GetPointer "
-    "PyCapsule_IsValid PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble PyTuple_GetItem "
-    "PyTuple_New PyTuple_SetItem PyTuple_Size"
+    "PyCapsule_IsValid PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble PyList_GetItem "
+    "PyList_Size PyLong_AsLongLongAndOverflow PyTuple_GetItem PyTuple_New "
+    "PyTuple_SetItem PyTuple_Size"
 )
 _NEW_FROM_DESCR_INDEX = 94
 """In NumPy's C API table."""
@@ -45,6 +46,8 @@ class Runtime(NamedTuple):
     """Returns the frame for 4-D arrays that broadcast together. It does not keep them alive."""
     bind_plan: Callable[[bytes], Callable[..., Any]]
     """Returns the function `(parameters, *inputs) -> outputs or None` of an encoded call plan."""
+    read_list: Callable[[list[Any]], Array | None]
+    """`np.asarray` for a non-empty list of numbers, or of lists of them. It may return None."""
     run_tasks: Any
     """A ctypes function that runs tasks from a task list until all are claimed."""
 
@@ -76,6 +79,11 @@ def _get_imports() -> dict[str, int]:
     return functions | {  # type: ignore[return-value]
         "PyArray_NewFromDescr": ctypes.cast(table, ctypes.POINTER(pointer))[_NEW_FROM_DESCR_INDEX],
         "PyArray_Type": id(np.ndarray),
+        "PyFloat_Type": id(float),
+        "PyList_Type": id(list),
+        "PyLong_Type": id(int),
+        "float64": id(np.dtype(np.float64)),
+        "int64": id(np.dtype(np.int64)),
         "None": id(None),
         "dlpack_capsule_name": ctypes.addressof(_DLPACK_CAPSULE_NAME),
     }
@@ -89,10 +97,10 @@ def _build_entry_module() -> object:
 
 @cache
 def get_runtime() -> Runtime:
-    pack_frame, call_plan, run_tasks = loader.load_library(
+    pack_frame, call_plan, read_list, run_tasks = loader.load_library(
         f"entry points, for object headers of {object.__basicsize__} bytes",
         _build_entry_module,
-        ["pack_frame", "call_plan", "run_tasks"],
+        ["pack_frame", "call_plan", "read_list", "run_tasks"],
         _get_imports(),
     )
     pointer, python_object = ctypes.c_void_p, ctypes.py_object
@@ -107,5 +115,8 @@ def get_runtime() -> Runtime:
         return lambda owner: new_function(ctypes.addressof(definition), owner, None)
 
     return Runtime(
-        define_method(pack_frame)(None), define_method(call_plan), _NativeFunction(run_tasks)
+        define_method(pack_frame)(None),
+        define_method(call_plan),
+        define_method(read_list)(None),
+        _NativeFunction(run_tasks),
     )

@@ -19,6 +19,7 @@ from ioukit._backends.cpu.codegen.builder import (
     Builder,
     Index,
     Value,
+    as_index,
     define_function,
 )
 
@@ -56,8 +57,10 @@ class _EntryBuilder(Builder):
             self.offset(frame, abi.get_operand_slot(0), 8), index, 8 * abi.OPERAND_SLOTS
         )
 
-    def return_none_unless(self, condition: Value) -> None:
+    def return_none_unless(self, condition: Value, owned: Value | None = None) -> None:
         with self.if_then(self.not_(condition), likely=False):
+            if owned is not None:
+                self.call_external("Py_DecRef", VOID, owned)
             none = self.get_symbol("None")
             self.call_external("Py_IncRef", VOID, none)
             self.ret(none)
@@ -66,6 +69,14 @@ class _EntryBuilder(Builder):
         with self.if_then(self.icmp_unsigned("==", result, _NULL), likely=False):
             self.call_external("Py_DecRef", VOID, owned)
             self.ret(_NULL)
+
+    def create_array(self, dtype: Value, ndim: Value, shape: Value, owned: Value = _NULL) -> Value:
+        self.call_external("Py_IncRef", VOID, dtype)
+        header = self.get_symbol("PyArray_Type"), dtype, self.trunc(ndim, INT32), shape
+        defaults = _NULL, _NULL, INT32(0), _NULL
+        array = self.call_external("PyArray_NewFromDescr", POINTER, *header, *defaults)
+        self.return_error_if_null(array, owned)
+        return array
 
     def count_frame_slots(self, operand_count: Value, parameters: Value) -> Value:
         operand_slots = self.mul(operand_count, INT64(abi.OPERAND_SLOTS))
@@ -84,6 +95,7 @@ def build_entry_module() -> Any:
     fastcall = POINTER, [POINTER, POINTER, INT64]
     _emit_pack_frame(_EntryBuilder(define_function(module, "pack_frame", *fastcall)))
     _emit_call_plan(_EntryBuilder(define_function(module, "call_plan", *fastcall)))
+    _emit_read_list(_EntryBuilder(define_function(module, "read_list", *fastcall)))
     _emit_run_tasks(Builder(define_function(module, "run_tasks", VOID, [POINTER])))
     return module
 
@@ -100,6 +112,43 @@ def _emit_run_tasks(b: Builder) -> None:
         b.call_address(kernel, b.offset(frames, b.mul(i, frame_slots), 8))
         b.store(b.atomic_rmw("add", counter, INT64(1), "monotonic"), claimed)
     b.ret_void()
+
+
+def _emit_read_list(b: _EntryBuilder) -> None:
+    def get_item(items: Value, index: Index) -> Value:
+        return b.call_external("PyList_GetItem", POINTER, items, as_index(index))
+
+    items = b.load_slot(b.function.args[1], 0, POINTER)
+    is_nested, shape = b.has_type(get_item(items, 0), "PyList_Type"), b.allocate(INT64, 2)
+    length = b.call_external("PyList_Size", INT64, items)
+    first_row = b.select(is_nested, get_item(items, 0), items)
+    width = b.call_external("PyList_Size", INT64, first_row)
+    b.return_none_unless(b.compare(width, ">", 0))
+    b.store_slot(shape, 0, length)
+    b.store_slot(shape, 1, width)
+    is_float = b.has_type(get_item(first_row, 0), "PyFloat_Type")
+    dtype = b.select(is_float, b.get_symbol("float64"), b.get_symbol("int64"))
+    array = b.create_array(dtype, b.select(is_nested, INT64(2), INT64(1)), shape)
+    data, overflow = b.load_slot(array, _ARRAY_DATA, POINTER), b.allocate(INT32)
+    with b.for_range(b.select(is_nested, length, INT64(1))) as i:
+        row = b.select(is_nested, get_item(items, i), items)
+        b.return_none_unless(b.has_type(row, "PyList_Type"), array)
+        row_width = b.call_external("PyList_Size", INT64, row)
+        b.return_none_unless(b.compare(row_width, "==", width), array)
+        with b.for_range(width) as j:
+            item, slot = get_item(row, j), b.add(b.mul(i, width), j)
+            with b.if_else(b.has_type(item, "PyFloat_Type")) as (if_float, otherwise):
+                with if_float:
+                    b.return_none_unless(is_float, array)
+                    value = b.call_external("PyFloat_AsDouble", FLOAT_TYPES[8], item)
+                    b.store_slot(data, slot, value)
+                with otherwise:
+                    b.return_none_unless(b.has_type(item, "PyLong_Type"), array)
+                    value = b.call_external("PyLong_AsLongLongAndOverflow", INT64, item, overflow)
+                    b.return_none_unless(b.icmp_signed("==", b.load(overflow), INT32(0)), array)
+                    bits = b.bitcast(b.sitofp(value, FLOAT_TYPES[8]), INT64)
+                    b.store_slot(data, slot, b.select(is_float, bits, value))
+    b.ret(array)
 
 
 def _emit_pack_frame(b: _EntryBuilder) -> None:
@@ -263,11 +312,7 @@ def _allocate_output(
     ndim, shape = b.load_slot(spec, ArgumentSlot.NDIM), b.allocate(INT64, 4)
     with b.for_range(ndim) as i:
         b.store_slot(shape, i, b.load_slot(lengths, _get_axis(b, spec, i)))
-    dtype = b.load_slot(spec, ArgumentSlot.DTYPE, POINTER)
-    b.call_external("Py_IncRef", VOID, dtype)
-    header = b.get_symbol("PyArray_Type"), dtype, b.trunc(ndim, INT32), shape
-    array = b.call_external("PyArray_NewFromDescr", POINTER, *header, _NULL, _NULL, INT32(0), _NULL)
-    b.return_error_if_null(array, owned)
+    array = b.create_array(b.load_slot(spec, ArgumentSlot.DTYPE, POINTER), ndim, shape, owned)
     data, strides = (b.load_slot(array, x, POINTER) for x in (_ARRAY_DATA, _ARRAY_STRIDES))
     b.store_slot(operand, abi.OPERAND_DATA, data)
     with b.for_range(ndim) as i:
