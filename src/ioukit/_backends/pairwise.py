@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def has_matrix_kernel(program: Program, a: Any, b: Any) -> bool:
-    ndim = a.ndim if a.ndim == b.ndim and not program.list_inputs else 0
+    ndim = a.ndim if a.ndim == b.ndim and not program.has_lists else 0
     return bool(ndim == 2 or (ndim == 3 and a.shape[0] == b.shape[0]))
 
 

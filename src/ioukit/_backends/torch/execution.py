@@ -35,7 +35,7 @@ def _needs_host(program: Program, x: Tensor) -> bool:
 
 
 def _needs_operator(program: Program, operands: Sequence[Tensor]) -> bool:
-    is_long = program.step_count > _MAX_INLINED_STEPS or bool(program.list_inputs)
+    is_long = program.step_count > _MAX_INLINED_STEPS or program.has_lists
     return is_long and is_plainly_compiled(operands) and (operands[0].is_cpu or operands[0].is_cuda)
 
 

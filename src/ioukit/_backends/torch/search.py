@@ -44,7 +44,7 @@ class DeviceSearcher(Searcher):
     def suppress_batch(
         self, query: Query, shapes: Tensor, scores: Tensor, options: BatchOptions
     ) -> tuple[Tensor, ...]:
-        has_kernel = not query.program.list_inputs and device_autograd.has_triton_kernels([shapes])
+        has_kernel = not query.program.has_lists and device_autograd.has_triton_kernels([shapes])
         if not (has_kernel and scores.numel() and options.max_keep):
             return super().suppress_batch(query, shapes, scores, options)
         from ioukit._backends.torch.triton import batch

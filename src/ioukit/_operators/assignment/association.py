@@ -15,7 +15,6 @@ from ioukit._operators.assignment.validation import validate_measure
 from ioukit._operators.nms.detections import validate_threshold
 from ioukit._utils.switch import choose_spatial_index
 from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
-from ioukit.measures import iou
 
 _MAX_MATRIX_SIZE, _MAX_POLYGON_MATRIX_SIZE = 2**18, 2**8
 """Larger problems list their pairs above the threshold, which can use the spatial index."""
@@ -28,7 +27,7 @@ def match_boxes(
     threshold: float = ...,
     *,
     groups: tuple[TensorLike, TensorLike] | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
 ) -> tuple[Tensor, Tensor, Tensor]: ...
 @overload
@@ -38,7 +37,7 @@ def match_boxes(
     threshold: float = ...,
     *,
     groups: tuple[ArrayLike, ArrayLike] | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
 ) -> tuple[Array, Array, Array]: ...
 def match_boxes(
@@ -47,7 +46,7 @@ def match_boxes(
     threshold: float = 0.3,
     *,
     groups: Any = None,
-    measure: Measure | str = iou,
+    measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
 ) -> tuple[Any, Any, Any]:
     """Match two sets of boxes one to one, such as tracks and detections.
@@ -60,7 +59,7 @@ def match_boxes(
         b: (M, 4).
         threshold: The highest value of `measure` that does not match.
         groups: The labels of `a`, (N,), and of `b`, (M,). Only boxes with equal labels can match.
-        measure: A measure or its name.
+        measure: A measure or its name. The default is IoU, or OKS for poses.
         fmt: The format of `a` and `b`.
 
     Returns:

@@ -4,14 +4,17 @@ from typing import Any
 
 from ioukit._backends import Backend
 from ioukit._geometry.formats import Format, get_format
-from ioukit._measure import Measure, get_formula, get_measure
+from ioukit._measure import Measure, get_formula
+from ioukit.measures import iou
+from ioukit.measures._keypoints import select_measure
 
 
 def validate_measure(
-    operation: str, shapes: Any, measure: Measure | str, fmt: str
+    operation: str, shapes: Any, measure: Measure | str | None, fmt: str, default: Measure = iou
 ) -> tuple[Measure, Format]:
     """Return the measure and the format, if `operation` can rank pairs with them."""
-    measure, shape_format = get_measure(measure), get_format(fmt, operation, shapes)
+    shape_format = get_format(fmt, operation, shapes)
+    measure = select_measure(measure, shape_format, default)
     get_formula(measure).check_ranks(operation)
     return measure, shape_format
 

@@ -37,7 +37,7 @@ def cluster_nms(
     distance: bool = ...,
     weighted: bool = ...,
     groups: TensorLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
@@ -52,7 +52,7 @@ def cluster_nms(
     distance: bool = ...,
     weighted: bool = ...,
     groups: ArrayLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
@@ -66,7 +66,7 @@ def cluster_nms(
     distance: bool = False,
     weighted: bool = False,
     groups: Any = None,
-    measure: Measure | str = iou,
+    measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     min_score: float | None = None,
     max_keep: int | None = None,
@@ -86,7 +86,7 @@ def cluster_nms(
         weighted: Replace each box by the mean of itself and those with m > 0.8, weighted by score
             times m. It needs axis-aligned boxes.
         groups: (N,) labels, such as classes. Only boxes with equal labels affect each other.
-        measure: The measure of overlap, or its name.
+        measure: The measure of overlap, or its name. The default is IoU, or OKS for poses.
         fmt: The format of `boxes`.
         min_score: Lower scores are dropped, before and after the penalty.
         max_keep: The maximum number of boxes to return.

@@ -8,10 +8,12 @@ from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import PairBatch, Query
 from ioukit._backends.search import Searcher
 from ioukit._geometry.formats import Format, get_format
-from ioukit._measure import Measure, get_formula, get_measure, get_parameter_values, is_built_in
+from ioukit._measure import Measure, get_formula, get_parameter_values, is_built_in
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import prepare_source, validate_per_box
 from ioukit._utils.validation import validate_integer, validate_number
+from ioukit.measures import iou
+from ioukit.measures._keypoints import select_measure
 
 MAX_BOXES = 2**24
 """Above this, float32 could not represent every group's index."""
@@ -49,13 +51,14 @@ class Options(NamedTuple):
 def validate_options(
     operation: str,
     shapes: Any,
-    measure: Measure | str,
+    measure: Measure | str | None,
     fmt: str,
     threshold: Any,
     min_score: Any = None,
     max_keep: Any = None,
 ) -> Options:
-    measure, shape_format = get_measure(measure), get_format(fmt, operation, shapes)
+    shape_format = get_format(fmt, operation, shapes)
+    measure = select_measure(measure, shape_format, iou)
     get_formula(measure).check_ranks(operation)
     if max_keep is not None:
         max_keep = min(validate_integer(max_keep, "max_keep", minimum=0), MAX_BOXES)

@@ -13,7 +13,6 @@ from ioukit._operators.nms.detections import MAX_BOXES, Options, validate_option
 from ioukit._operators.nms.export import check_not_exporting, export_padded_nms
 from ioukit._utils.typing import Array, ArrayLike, RunLengthsLike, ShapesLike, Tensor, TensorLike
 from ioukit._utils.validation import validate_integer
-from ioukit.measures import iou
 
 
 class PaddedDetections[T](NamedTuple):
@@ -45,7 +44,7 @@ def padded_nms(
     min_score: float | None = ...,
     multi_label: bool = ...,
     class_agnostic: bool = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
 ) -> PaddedDetections[Tensor]: ...
 @overload
@@ -58,7 +57,7 @@ def padded_nms(
     min_score: float | None = ...,
     multi_label: bool = ...,
     class_agnostic: bool = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
 ) -> PaddedDetections[Array]: ...
 def padded_nms(
@@ -70,7 +69,7 @@ def padded_nms(
     min_score: float | None = None,
     multi_label: bool = False,
     class_agnostic: bool = False,
-    measure: Measure | str = iou,
+    measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
 ) -> PaddedDetections[Any]:
     """Greedy NMS on a batch, from a detector's class scores to results of a fixed size.
@@ -88,7 +87,7 @@ def padded_nms(
         multi_label: Make each box a candidate for every class. By default it is a candidate only
             for its best class, and is dropped if any of its scores is NaN.
         class_agnostic: Let candidates of different classes suppress each other.
-        measure: A measure or its name.
+        measure: A measure or its name. The default is IoU, or OKS for poses.
         fmt: The format of `boxes`.
 
     Returns:

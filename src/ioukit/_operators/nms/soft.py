@@ -19,7 +19,6 @@ from ioukit._operators.nms.export import check_not_exporting
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
 from ioukit._utils.validation import validate_number
-from ioukit.measures import iou
 from ioukit.parts import exp, maximum, ratio, where
 
 Decay = Literal["gaussian", "linear", "matrix", "matrix_linear"]
@@ -35,7 +34,7 @@ def soft_nms(
     decay: Decay = ...,
     sigma: float = ...,
     groups: TensorLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
@@ -49,7 +48,7 @@ def soft_nms(
     decay: Decay = ...,
     sigma: float = ...,
     groups: ArrayLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
@@ -62,7 +61,7 @@ def soft_nms(
     decay: Decay = "gaussian",
     sigma: float = 0.5,
     groups: Any = None,
-    measure: Measure | str = iou,
+    measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     min_score: float | None = 0.001,
     max_keep: int | None = None,
@@ -81,7 +80,7 @@ def soft_nms(
             the box that causes it.
         sigma: The divisor in the Gaussian decays.
         groups: (N,) labels, such as classes. Only boxes with equal labels affect each other.
-        measure: The measure of overlap, or its name.
+        measure: The measure of overlap, or its name. The default is IoU, or OKS for poses.
         fmt: The format of `boxes`.
         min_score: Lower scores are dropped, before and after the decay. At least 0, or None.
         max_keep: The maximum number of boxes to return.

@@ -224,7 +224,7 @@ def _trace_overlap(key: str) -> Program:
         )
         return [[formula.compute_value(a, b, parameters)]]
 
-    return trace(compute_overlap, [5, 5], len(formula.parameter_names))
+    return trace(compute_overlap, [5, 5], formula.parameter_count)
 
 
 @cache_trace
