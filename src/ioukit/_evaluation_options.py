@@ -20,6 +20,7 @@ ProtocolName = Literal["coco", "lvis", "voc07", "voc12", "dota"]
 Thresholds = float | Sequence[float] | Array | Mapping[Any, float] | None
 RecallPoints = int | Sequence[float] | Array | Literal["all"] | None
 MaxDetections = int | Literal["auto"] | None
+AreaRanges = Mapping[str, Sequence[float]] | None
 ClassNames = PathLike | Iterable[str] | Mapping[Any, str] | None
 ImageSizes = PathLike | Mapping[str, Sequence[float]] | Sequence[float] | None
 
@@ -60,6 +61,19 @@ def _parse_max_detections(text: str) -> Any:
     return int(text)
 
 
+def _parse_area_ranges(text: str) -> dict[str, tuple[float, float]]:
+    try:
+        items = [re.split("[=:]", item) for item in text.split(",")]
+        ranges = {name.strip(): (float(low), float(high)) for name, low, high in items}
+    except ValueError:
+        raise ValueError(
+            f"--area-ranges must be like tiny=0:256,huge=65536:inf; got {text!r}"
+        ) from None
+    if len(ranges) < len(items):
+        raise ValueError(f"--area-ranges must have each name once; got {text!r}")
+    return ranges
+
+
 def _parse_list(text: str) -> list[str]:
     return [x.strip() for x in text.split(",")]
 
@@ -82,6 +96,9 @@ class ScoringOptions(TypedDict, total=False):
             list of recalls. By default, the protocol's.
         use_crowds: Whether crowd regions are ignored. Otherwise they are ordinary objects, as
             CVAT's brush masks need.
+        class_agnostic: Score all objects and detections as one class, named "all".
+        area_ranges: A dict of further ranges of area, with both ends included
+            (tiny=0:256,huge=65536:inf). Each adds the metrics AP_name and AR_name.
     """
 
     iou_type: Annotated[IouType, Option("TYPE", default="bbox")]
@@ -91,6 +108,8 @@ class ScoringOptions(TypedDict, total=False):
     inclusive: Annotated[bool | None, Option()]
     recall_points: Annotated[RecallPoints, Option("N", _parse_recall_points)]
     use_crowds: Annotated[bool, Option(default=True)]
+    class_agnostic: Annotated[bool, Option(default=False)]
+    area_ranges: Annotated[AreaRanges, Option("LIST", _parse_area_ranges)]
 
 
 class Options(ScoringOptions, total=False):

@@ -1,7 +1,7 @@
 """`ik.evaluate`: read, align, score."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Protocol, Unpack
 
 from ioukit._evaluation_options import (
     Options,
@@ -21,7 +21,15 @@ from ioukit.evaluation._score import score_dataset
 from ioukit.evaluation._score.protocols import get_default_protocol
 from ioukit.evaluation._score.settings import Settings
 
-Source = PathLike | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+class CocoObject(Protocol):
+    """Such as pycocotools' `COCO`."""
+
+    @property
+    def dataset(self) -> Any: ...
+
+
+Source = PathLike | CocoObject | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def evaluate(
@@ -35,9 +43,10 @@ def evaluate(
     """Compute mean average precision (mAP) and recall, matching by any measure.
 
     Args:
-        truth: The ground truth: a file, a directory, a YOLO data.yaml, loaded COCO JSON, or a list
-            with a dict of arrays for each image, as `AveragePrecision.update` takes.
-        detections: A file, a directory, loaded COCO JSON, or a list of dicts of arrays.
+        truth: The ground truth: a file, a directory, a YOLO data.yaml, loaded COCO JSON, an object
+            with COCO JSON in `.dataset`, or a list with a dict of arrays for each image, as
+            `AveragePrecision.update` takes.
+        detections: Any of those but a data.yaml.
         measure: Called with the detection first. A crowd region always matches by `iof`.
         progress: Called with the name of a stage, the work completed in it and its total.
         **options: See the pages on evaluation and on annotation files.

@@ -45,7 +45,7 @@ class AveragePrecision:
         **options: Unpack[ScoringOptions],
     ) -> None:
         settings = Settings.from_arguments(measure, **options)
-        if settings.protocol is LVIS:
+        if settings.protocol.name == LVIS.name:
             raise ValueError(
                 "protocol='lvis' requires the fields of an LVIS annotation file. Use ik.evaluate"
             )

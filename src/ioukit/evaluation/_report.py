@@ -28,9 +28,11 @@ def format_result(result: "Evaluation", escape: Escape = escape_controls) -> str
     lines = [*_format_classes(result, escape), "", *_format_settings(result, escape), ""]
     metrics = cast("dict[str, float | None]", result.summary)
     for keys in batched(metrics, 6):
+        names = list(map(escape, keys))
+        width = max(7, *(len(name) + 2 for name in names))
         lines += [
-            "".join(f"{cell:7}" for cell in row).rstrip()
-            for row in (keys, [_format_metric(metrics[key]) for key in keys])
+            "".join(cell.ljust(width) for cell in row).rstrip()
+            for row in (names, [_format_metric(metrics[key]) for key in keys])
         ]
     if (best := result.best_f1())["score"] is not None:
         lines.append(

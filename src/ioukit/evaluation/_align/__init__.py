@@ -54,9 +54,13 @@ def align_inputs(
     format_checks.check_mask_sizes(ground_truth, detections, len(images))
 
     is_declared, selected = options.get("class_offset") is not None, options.get("classes")
-    classes, detection_classes = align_classes(
-        ground_truth, detections, is_declared, selected is not None
-    )
+    if options.get("class_agnostic") and selected is None:  # the classes need not correspond
+        classes = list(ground_truth.classes or detections.classes)
+        detection_classes = np.zeros(len(detections.classes), np.int32)
+    else:
+        classes, detection_classes = align_classes(
+            ground_truth, detections, is_declared, selected is not None
+        )
     dataset = Dataset(
         Instances(**ground_truth.get_columns()),
         Instances(**detections.get_columns()),

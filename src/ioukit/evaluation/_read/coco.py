@@ -75,10 +75,12 @@ def is_coco(request: Input) -> bool:
         return request.has_suffix(".json")
     if isinstance(source := request.source, Sequence):
         return not source or (isinstance(source[0], Mapping) and "category_id" in source[0])
-    return isinstance(source, Mapping)
+    return isinstance(getattr(source, "dataset", source), Mapping)
 
 
 def read_coco(request: Input, source_format: SourceFormat = COCO) -> Annotations:
+    if isinstance(dataset := getattr(request.source, "dataset", None), Mapping):
+        return _convert_coco_object(request, source_format, dataset)
     if request.path is None:
         return _convert_loaded(request, source_format, request.source)
     if request.has_scores and request.iou_type == "bbox":
@@ -123,6 +125,19 @@ def _add_shape_fields(base: type[_Record], mask_type: Any, keypoint_type: Any) -
 
 def _format_record_prefix(request: Input, metadata: DatasetMetadata | None) -> str:
     return f"{request.name}, {'record' if metadata is None else 'annotations record'}"
+
+
+def _convert_coco_object(
+    request: Input, source_format: SourceFormat, dataset: Mapping[str, Any]
+) -> Annotations:
+    """Read the `.dataset` of an object such as pycocotools' `COCO`."""
+    if not request.has_scores:
+        return _convert_loaded(request, source_format, dataset)
+    records = dataset.get("annotations", [])  # `COCO()` stands for no results
+    annotations = _convert_loaded(request, source_format, {**dataset, "annotations": records})
+    with suppress(KeyError):  # `loadRes` has chosen each area, from the box or from the mask
+        annotations.areas = np.array([x["area"] for x in records], float)
+    return annotations
 
 
 def _convert_loaded(request: Input, source_format: SourceFormat, loaded: Any) -> Annotations:

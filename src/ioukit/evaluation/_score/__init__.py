@@ -10,6 +10,7 @@ from ioukit.evaluation._data.annotations import Dataset, Progress, format_option
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, MAX_NORMALIZED_COORDINATE
 from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._match.greedy import ClassScore, MatchTask
+from ioukit.evaluation._score.grouping import check_area_ranges_scored, merge_classes
 from ioukit.evaluation._score.settings import Settings
 from ioukit.measures import iou
 
@@ -33,6 +34,8 @@ def score_dataset(
     protocol, limit = settings.protocol, settings.max_detections
     objects, detections = copy(dataset.ground_truth), copy(dataset.detections)
     dataset = replace(dataset, ground_truth=objects, detections=detections, counts=+dataset.counts)
+    if settings.options["class_agnostic"]:
+        merge_classes(dataset, protocol)
     protocol.prepare_dataset(dataset, settings.options)
     if limit == "auto":
         limit = protocol.resolve_max_detections(dataset)
@@ -42,6 +45,7 @@ def score_dataset(
     by_class = protocol.match(
         MatchTask(dataset, search, thresholds, settings.recall_points, limit, progress)
     )
+    check_area_ranges_scored(by_class, settings.options)
     _count_unscored_shapes(dataset, search)
     if not any(len(x.candidate_indices) for x in by_class) and _are_disjoint(dataset):
         dataset.notes += (_DISJOINT_NOTE,)

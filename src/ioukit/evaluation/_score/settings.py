@@ -20,6 +20,7 @@ from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Dataset, check_unmasked, format_sample
 from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._score.base import Protocol
+from ioukit.evaluation._score.grouping import add_area_ranges, validate_area_ranges
 from ioukit.evaluation._score.protocols import COCO, RECALL_POINTS_BY_COUNT, get_protocol
 
 MAX_THRESHOLD_COUNT = 1000
@@ -50,9 +51,10 @@ class Settings:
             _validate_max_detections(options["max_detections"]),
             options["thresholds"],
         )
+        options["area_ranges"] = validate_area_ranges(options["area_ranges"])
         return Settings(
             measure,
-            protocol,
+            add_area_ranges(protocol, options["area_ranges"]),
             protocol.thresholds if thresholds is None else _validate_thresholds(thresholds),
             None if limit == "auto" and protocol.max_detections is None else limit,
             protocol.is_inclusive if options["inclusive"] is None else options["inclusive"],
