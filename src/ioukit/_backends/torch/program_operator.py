@@ -78,7 +78,8 @@ def _save_context(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None
 
 def _compute_gradients(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
     needs_grad, upstream = list(ctx.needs_input_grad[0]), upstreams[-1]
-    saved, arguments = ctx.saved_tensors, (*ctx.arguments[:3], needs_grad, "none")
+    arguments: list[Any] = [*ctx.arguments[:3], needs_grad, "none"]
+    saved = ctx.saved_tensors
     operands, stored = [*saved[: len(needs_grad)], upstream], saved[len(needs_grad) :]
     if torch.is_grad_enabled():
         job, _ = _make_job(*arguments)
@@ -89,7 +90,7 @@ def _compute_gradients(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
         gradients = torch.ops.ioukit.run_program(operands, *arguments)
     remaining = iter(gradients)
     # torch takes an empty list for a list of tensors, and expects the same structure back.
-    unused = [[] if x == [] else None for x in ctx.arguments]
+    unused: list[Any] = [[] if x == [] else None for x in ctx.arguments]
     return [next(remaining) if x else None for x in needs_grad], *unused
 
 
