@@ -116,6 +116,12 @@ def run_polygons(rng):
 
 
 @family
+def run_poses(rng):
+    a, b = ik.make_poses(make_uniform(rng, 0, 40, 2, 21, 17, 2))
+    yield ik.oks.pairwise(a, b, fmt="pose"), ik.oks.gradient(a, b, fmt="pose")
+
+
+@family
 def run_conversions(rng):
     yield ik.convert(make_boxes(rng, 41), "xyxy", "cxcywh")
     yield ik.convert(make_rotated_boxes(rng, 41), ROTATED, "polygon")
