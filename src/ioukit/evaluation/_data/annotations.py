@@ -42,6 +42,7 @@ COUNT_DESCRIPTIONS = {
     "objects_ignored": "Objects marked as ignored or difficult, not scored",
     "objects_with_unused_ignore": "Objects scored despite `ignore`, as in pycocotools",
     "objects_with_unused_rotation": "Objects read without their CVAT `rotation` attribute",
+    "objects_with_unused_angle": "Objects read without their angle (see --fmt)",
     "objects_with_unscored_keypoints": "Objects scored without their keypoints",
     "objects_as_bounding_boxes": "Oriented objects, read as their bounding boxes",
     "objects_invalid": "Inverted or non-finite objects, which match nothing",
@@ -55,6 +56,7 @@ COUNT_DESCRIPTIONS = {
     "detections_with_unscored_masks": (
         "Detections scored as boxes, although both inputs have masks (see --iou-type segm)"
     ),
+    "detections_with_unused_angle": "Detections read without their angle (see --fmt)",
     "detections_as_rectangles": "Detections without a mask, read as their filled boxes",
     "detections_invalid": "Inverted or non-finite detections, which match nothing",
     "detections_unverified": "Detections of classes not verified in their image, ignored",

@@ -15,9 +15,10 @@ from ioukit.evaluation._data.annotations import (
     ignore_progress,
 )
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, NORMALIZABLE_FORMATS, resolve_fmt
-from ioukit.evaluation._read import arrays, coco, text, voc, yolo
+from ioukit.evaluation._read import arrays, coco, tables, text, voc, yolo
 from ioukit.evaluation._read.classes import apply_class_names, resolve_classes
 from ioukit.evaluation._read.files import Input
+from ioukit.evaluation._read.foreign import check_foreign_format
 from ioukit.evaluation._read.validation import validate_rows
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
 
@@ -33,6 +34,7 @@ class Reader(NamedTuple):
 
 
 READERS = {
+    "table": Reader(tables.read_table, tables.is_table, reads_masks=True),
     "coco": Reader(coco.read_coco, coco.is_coco, reads_masks=True),
     "ultralytics": Reader(
         partial(coco.read_coco, source_format=coco.ULTRALYTICS),
@@ -126,6 +128,16 @@ def pair_inputs(
 
 
 def read_input(request: Input) -> Annotations:
+    try:
+        annotations = _read_source(request)
+    except ValueError:
+        check_foreign_format(request)
+        raise
+    validate_rows(annotations)
+    return apply_class_names(annotations, request.class_names, request.role)
+
+
+def _read_source(request: Input) -> Annotations:
     name = _find_format(request)
     if request.path is not None:
         annotations = READERS[name or _infer_directory_format(request)].read(request)
@@ -140,11 +152,12 @@ def read_input(request: Input) -> Annotations:
         )
     else:
         annotations = coco.read_coco(request)
-    validate_rows(annotations)
-    return apply_class_names(annotations, request.class_names, request.role)
+    return annotations
 
 
 def _find_format(request: Input) -> str | None:
+    if tables.is_table(request):
+        return "table"  # a declared format describes its coordinates
     recognized = (name for name, reader in READERS.items() if reader.recognizes(request))
     return request.file_format or next(recognized, None)
 
@@ -162,6 +175,7 @@ def _validate_request(request: Input) -> None:
         raise make_choice_error(f"{request.role}_format", file_format, choices)
     reads_masks = (name := _find_format(request)) and READERS[name].reads_masks
     if request.iou_type == "segm" and request.path is not None and not reads_masks:
+        check_foreign_format(request)
         raise ValueError(
             f"{format_option('iou_type')} 'segm' reads masks from COCO JSON or from arrays; "
             f"got {request.name}"

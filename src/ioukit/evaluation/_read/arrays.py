@@ -45,8 +45,8 @@ _OTHER_KEYS = ("boxes", "masks", "keypoints", "image_id")
 def read_arrays(request: Input) -> Annotations:
     if not isinstance(request.source, Sequence):
         raise TypeError(
-            f"{request.name} must be a path, COCO JSON, or a list with a dict for each image; "
-            f"got {type(request.source).__name__}"
+            f"{request.name} must be a path, COCO JSON, a table, or a list with a dict for each "
+            f"image; got {type(request.source).__name__}"
         )
     fmt = resolve_fmt(request.iou_type, request.file_format or request.fmt)
     images = copy_images(request.source, request.name, request.role, fmt, request.extra_columns)
