@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ioukit._backends.cpu import plans
+from ioukit._backends.cpu.abi import Loop
+from ioukit._backends.cpu.bound_kernel import bind_kernel, evaluate_pairs
 from ioukit._backends.cpu.numba_internals import jit, jit_inline, trailing_zeros
-from ioukit._backends.cpu.pair_function import bind_pair_kernel, evaluate_pairs
 from ioukit._backends.cpu.search import indexing, kernels, rtree
 from ioukit._backends.cpu.search.nodes import NODE_CAPACITY, find_overlapping_lanes
 from ioukit._backends.cpu.search.rtree import Tree
@@ -60,7 +61,7 @@ def cluster_boxes(
     records[:, _TOTAL], records[:, _BEST_SCORE] = scores, unweighted_scores
     state = np.zeros(2, np.int64)
     arguments = (
-        bind_pair_kernel(query.program, query.parameters, boxes, boxes),
+        bind_kernel(query.program, query.parameters, Loop.INDEXED, (boxes, boxes)),
         tree,
         bounds,
         boxes,

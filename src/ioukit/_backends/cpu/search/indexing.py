@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ioukit._backends.cpu import execution, thread_pool
-from ioukit._backends.cpu.pair_function import bind_pair_kernel
+from ioukit._backends.cpu.abi import Loop
+from ioukit._backends.cpu.bound_kernel import bind_kernel
 from ioukit._backends.cpu.search import kernels, rtree
 from ioukit._backends.protocol import PairBatch, Query, SearchBounds
 from ioukit._utils.switch import choose_size
@@ -90,7 +91,7 @@ def run_greedy_nms(query: Query, shapes: Array, order: Array, groups: Any) -> Ar
     ((tree, shapes),) = index_shapes(query, [shapes], [order], [encode_groups(groups)])
     is_kept = np.zeros(len(order), np.bool_)
     arguments = (
-        bind_pair_kernel(query.program, query.parameters, shapes, shapes),
+        bind_kernel(query.program, query.parameters, Loop.INDEXED, (shapes, shapes)),
         tree,
         round_threshold(query.threshold, shapes),
         is_kept,
@@ -119,7 +120,7 @@ def run_soft_nms(
     slot_scores, state = scores[indices], np.zeros(4, np.int64)
     kept_slots = np.empty(min(max_count, len(order)), np.int64)
     arguments = (
-        bind_pair_kernel(query.program, query.parameters, shapes, shapes),
+        bind_kernel(query.program, query.parameters, Loop.INDEXED, (shapes, shapes)),
         tree,
         indices,
         slot_scores,
@@ -150,7 +151,7 @@ def join_shapes(
     threshold, pair_cost = round_threshold(query.threshold, a), estimate_pair_cost(query, a, b)
 
     def run_task(slot: int, skip_count: int, stop: int) -> tuple[tuple[int, int, int], PairBatch]:
-        kernel = bind_pair_kernel(query.program, query.parameters, a, b)
+        kernel = bind_kernel(query.program, query.parameters, Loop.INDEXED, (a, b))
         max_count = choose_size(BLOCK_SIZE, small=300)
         workspace = kernels.allocate_workspace(max_count + kernels.CHUNK_SIZE + len(b))
         limits = stop, threshold, max_count, workspace, pair_cost, get_work_budget()

@@ -6,8 +6,8 @@ Python handles signals only between calls, so each loop over a tree returns once
 
 import numpy as np
 
+from ioukit._backends.cpu.bound_kernel import OUTPUT_PADDING, evaluate_pairs
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
-from ioukit._backends.cpu.pair_function import OUTPUT_PADDING, evaluate_pairs
 from ioukit._backends.cpu.search.nodes import NODE_CAPACITY
 from ioukit._backends.cpu.search.rtree import (
     STACK_SIZE,

@@ -6,14 +6,15 @@ from itertools import pairwise
 import numpy as np
 
 from ioukit._backends.cpu import thread_pool
-from ioukit._backends.cpu.numba_internals import jit
-from ioukit._backends.cpu.search.assignment.bound_kernel import (
+from ioukit._backends.cpu.abi import Loop
+from ioukit._backends.cpu.bound_kernel import (
     bind_kernel,
     estimate_element_cost,
     flatten_fields,
     run_kernel,
     set_operand,
 )
+from ioukit._backends.cpu.numba_internals import jit
 from ioukit._backends.cpu.search.assignment.solver import solve_problems
 from ioukit._backends.cpu.search.indexing import WORK_BUDGET
 from ioukit._backends.protocol import Parameters
@@ -44,7 +45,7 @@ def match_targets(
         costs = np.empty((rows.stop - rows.start, query_count), pred.dtype)
         row_scores = np.empty(query_count, pred.dtype)
         operands = pred[0], target[0, :1], row_scores[:, None], row_scores[:, None]
-        kernel = bind_kernel(program, parameters, operands)
+        kernel = bind_kernel(program, parameters, Loop.ELEMENTWISE, operands)
         descriptors = row_problems[rows], row_targets[rows], row_labels[rows], costs
         for start in range(0, len(costs), row_step):
             block = [x[start : start + row_step] for x in descriptors]

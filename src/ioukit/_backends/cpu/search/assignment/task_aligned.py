@@ -5,14 +5,15 @@ from functools import partial
 import numpy as np
 
 from ioukit._backends.cpu import execution, thread_pool
-from ioukit._backends.cpu.numba_internals import jit, jit_inline
-from ioukit._backends.cpu.search.assignment.bound_kernel import (
+from ioukit._backends.cpu.abi import Loop
+from ioukit._backends.cpu.bound_kernel import (
     bind_kernel,
     estimate_element_cost,
     flatten_fields,
     run_kernel,
     set_operand,
 )
+from ioukit._backends.cpu.numba_internals import jit, jit_inline
 from ioukit._backends.cpu.search.assignment.top_k import replace_worst
 from ioukit._backends.cpu.search.indexing import WORK_BUDGET
 from ioukit._backends.protocol import AlignmentRule
@@ -55,7 +56,7 @@ def assign_anchors(
             for width in (pred.shape[2], points.shape[1], 1, 2)
         )
         operands = chunk[0], target[i, :1], regions[i, :1], *chunk[1:]
-        kernel = bind_kernel(rule.program, rule.parameters, operands)
+        kernel = bind_kernel(rule.program, rule.parameters, Loop.ELEMENTWISE, operands)
         owners, metrics = np.full((2, anchor_count), -1), np.empty((2, anchor_count, 2), dtype)
         heap = np.empty(rule.top_k, dtype), np.empty(rule.top_k, np.int64), rule.alignment_threshold
         candidates = np.empty(anchor_count + 1, np.int64), np.empty(anchor_count, dtype)

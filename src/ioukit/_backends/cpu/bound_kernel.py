@@ -1,4 +1,7 @@
-"""A program's elementwise kernel, bound to operands, which Numba loops call by its address."""
+"""A program's kernel, bound to operands, which Numba loops call by its address.
+
+A loop such as NMS therefore compiles once, for every measure, format and dtype.
+"""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -15,6 +18,9 @@ from ioukit._backends.cpu.runtime import get_kernel, get_runtime
 from ioukit._backends.protocol import Parameters
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
+
+OUTPUT_PADDING = 16
+"""How many values `evaluate_pairs` may write past the last pair's."""
 
 # A handle is the kernel's address, its frame, and then scratch memory.
 _COUNT_SLOT = 1 + abi.COLUMNS
@@ -33,13 +39,16 @@ def flatten_fields(x: Array, leading_ndim: int) -> Array:
     return view
 
 
-def bind_kernel(program: Program, parameters: Parameters, operands: Sequence[Array]) -> Array:
-    """Return a handle for one thread. The caller keeps `operands` alive.
+def bind_kernel(
+    program: Program, parameters: Parameters, loop: abi.Loop, operands: Sequence[Array]
+) -> Array:
+    """Return a handle for one thread. The caller keeps the C-contiguous `operands` alive.
 
-    `operands` are the inputs and the output, each (count, fields), or (1, fields) to broadcast.
+    For `run_kernel`, they are an elementwise loop's inputs and output, and a length of 1
+    broadcasts. For `evaluate_pairs`, they are an indexed loop's two arrays of shapes.
     """
-    spec = abi.KernelSpec(abi.Loop.ELEMENTWISE, operands[0].itemsize)
-    views = tuple([x[None, None] for x in operands])
+    spec = abi.KernelSpec(loop, operands[0].itemsize)
+    views = tuple([x.reshape(1, 1, len(x), prod(x.shape[1:])) for x in operands])
     end = 1 + abi.get_operand_slot(len(views) + bool(program.list_inputs)) + len(parameters)
     table_count, table_bytes = launch.get_scratch_shape(program, views)
     handle = np.empty(end + table_count * table_bytes // 8, np.int64)
@@ -55,19 +64,29 @@ def estimate_element_cost(program: Program, shapes: Array) -> int:
     return len(program.steps) * (int(shapes.shape[-2]) ** 2 if program.list_inputs else 1)
 
 
-def _type_call_kernel(typing_context: Any, handle: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, args[0])
-        data = builder.bitcast(array.data, POINTER)
-        b = Builder(builder.block)
-        b.call_address(b.load_slot(data, 0), b.offset(data, 8))
-        builder.position_at_end(b.block)
-        return context.get_dummy_value()
+def _emit_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Call the handle's kernel on its frame and the other arguments, with arrays as pointers."""
+    handle, *arguments = (
+        builder.bitcast(context.make_array(x_type)(context, builder, x).data, POINTER)
+        if isinstance(x_type, types.Array)
+        else x
+        for x_type, x in zip(signature.args, args, strict=True)
+    )
+    b = Builder(builder.block)
+    b.call_address(b.load_slot(handle, 0), b.offset(handle, 8), *arguments)
+    builder.position_at_end(b.block)
+    return context.get_dummy_value()
 
-    return types.void(handle), emit
+
+def _type_evaluate_pairs(
+    typing_context: Any, handle: Any, first: Any, second: Any, out: Any, count: Any
+) -> Any:
+    return types.void(handle, first, second, out, types.int64), _emit_call
 
 
-_call_kernel: Callable[..., None] = intrinsic(_type_call_kernel)
+evaluate_pairs: Callable[..., None] = intrinsic(_type_evaluate_pairs)
+"""(handle, first, second, out, count): set out[k] to the value of a[first[k]] and b[second[k]]."""
+_call_kernel: Callable[..., None] = intrinsic(lambda _, handle: (types.void(handle), _emit_call))
 
 
 @jit_inline
