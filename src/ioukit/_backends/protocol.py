@@ -74,16 +74,12 @@ class AlignmentRule(NamedTuple):
     """What a task-aligned assignment computes."""
 
     program: Program
-    """(pred, target, region, point, score) -> [alignment, overlap], or -inf for no candidate."""
+    """(pred, target, point, score) -> [alignment, overlap], or -inf for no candidate."""
     parameters: Parameters
     get_bounds: Callable[[], SearchBounds]
-    """Intervals that enclose a region."""
+    """Intervals that enclose a target."""
     top_k: int
     epsilon: float
-    keeps_best_only: bool
-    """Whether each target finally keeps only its anchor with the highest alignment."""
-    alignment_threshold: float
-    """A target takes only candidates with a strictly higher alignment."""
 
 
 class BatchOptions(NamedTuple):

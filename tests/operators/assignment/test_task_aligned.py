@@ -1,6 +1,7 @@
 """`ik.assign_task_aligned`, against the rule written with dense matrices."""
 
 import tracemalloc
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ioukit as ik
 from ioukit._backends.cpu.search.assignment import task_aligned
 from ioukit._backends.torch import assignment as torch_assignment
-from ioukit._operators.assignment.task_aligned import AlignmentOptions, assign_in_regions
 from tests.support.assignment import make_shapes, parametrize_backends, run_on_backend
+
+Options = namedtuple("Options", "topk alpha beta eps")
 
 
 def assign_densely(pred, scores, points, target, labels, valid, measure, fmt, options):
@@ -27,9 +29,6 @@ def assign_densely(pred, scores, points, target, labels, valid, measure, fmt, op
     soft_scores = np.zeros(len(points))
     for i in set(indices) - {-1}:
         anchors = np.flatnonzero(indices == i)
-        if options.keeps_best_only:
-            indices[anchors], anchors = -1, anchors[[t[i, anchors].argmax()]]
-            indices[anchors] = i
         if (max_alignment := t[i, anchors].max()) > 0:
             scale = u[i, anchors].max() / (max_alignment + options.eps)
             soft_scores[anchors] = t[i, anchors] * scale
@@ -52,13 +51,8 @@ def make_batch(anchor_count, target_counts, fmt="xyxy"):
 
 
 def check_batch(backend, batch, options, measure=ik.ciou, fmt="xyxy"):
-    if options.keeps_best_only:
-        actual = run_on_backend(backend, assign_in_regions, *batch, measure, fmt, options)
-    else:
-        keywords = dict(list(options._asdict().items())[:4], measure=measure, fmt=fmt)
-        actual = run_on_backend(
-            backend, ik.assign_task_aligned, *batch[:5], valid=batch[5], **keywords
-        )
+    keywords = dict(options._asdict(), valid=batch[5], measure=measure, fmt=fmt)
+    actual = run_on_backend(backend, ik.assign_task_aligned, *batch[:5], **keywords)
     pred, scores, points, *targets = batch
     images = [
         assign_densely(*image[:2], points, *image[2:], measure, fmt, options)
@@ -72,9 +66,8 @@ def check_batch(backend, batch, options, measure=ik.ciou, fmt="xyxy"):
 
 
 @parametrize_backends("numpy", "fused", "chunked")
-@pytest.mark.parametrize("keeps_best_only", [False, True])
-def test_padded_batch_with_conflicts_and_nan(backend, keeps_best_only):
-    options = AlignmentOptions(4, 0.5, 6, 1e-3, keeps_best_only=keeps_best_only)
+def test_padded_batch_with_conflicts_and_nan(backend):
+    options = Options(4, 0.5, 6, 1e-3)
     check_batch(backend, make_batch(14, [3, 0, 4]), options)
 
 
@@ -84,7 +77,7 @@ def test_padded_batch_with_conflicts_and_nan(backend, keeps_best_only):
 def test_large_batch_is_split_into_blocks(backend, monkeypatch):
     monkeypatch.setattr(task_aligned, "WORK_BUDGET", 10**6)
     monkeypatch.setattr(torch_assignment, "MAX_BLOCK_PAIRS", 50_000)
-    check_batch(backend, make_batch(1500, [40, 17]), AlignmentOptions(10, 0.5, 6, 0))
+    check_batch(backend, make_batch(1500, [40, 17]), Options(10, 0.5, 6, 0))
 
 
 @pytest.mark.slow
@@ -93,7 +86,7 @@ def test_large_batch_is_split_into_blocks(backend, monkeypatch):
 )
 @pytest.mark.parametrize("fmt", ["cxcywh_rad_cw", "polygon", "interval", "xyzxyz"])
 def test_other_shapes_and_exponents(backend, fmt):
-    check_batch(backend, make_batch(90, [6, 9], fmt), AlignmentOptions(13, 0.7, 3, 0), ik.iou, fmt)
+    check_batch(backend, make_batch(90, [6, 9], fmt), Options(13, 0.7, 3, 0), ik.iou, fmt)
 
 
 @parametrize_backends("numpy", "chunked")
@@ -104,7 +97,7 @@ def test_ties_boundaries_and_zero_alignment(backend):
     indices, scores = run_on_backend(backend, ik.assign_task_aligned, *inputs, topk=2)
     assert indices.tolist() == [-1, 0, 0, -1, 2]
     assert scores.tolist() == [0, 1, 1, 0, 0]
-    options = AlignmentOptions(2, 0.5, 6, 0, alignment_threshold=0.0)
+    options = Options(2, 0.5, 6, 0, alignment_threshold=0.0)
     indices, _ = run_on_backend(backend, assign_in_regions, *inputs, None, "ciou", "xyxy", options)
     assert indices.tolist() == [-1, 0, 0, -1, -1]
 

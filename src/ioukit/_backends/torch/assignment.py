@@ -63,18 +63,15 @@ def assign_anchors(
     scores: Tensor,
     points: Tensor,
     target: Tensor,
-    regions: Tensor,
     labels: Tensor,
     valid: Tensor,
 ) -> tuple[Tensor, Tensor]:
     (batch_size, anchor_count), target_count = pred.shape[:2], target.shape[1]
     program, parameters = rule.program, rule.parameters
-    operands = pred[:, None], target[:, :, None], regions[:, :, None], points[None, None]
+    operands = pred[:, None], target[:, :, None], points[None, None]
     shape = batch_size, target_count, anchor_count
     grid = PairGrid(program, parameters, shape, (*operands, scores[:, None]), labels[..., None])
-    values, claims = _select_top_k(grid._replace(row_mask=valid, field=_ALIGNMENT), rule.top_k)
-    if rule.alignment_threshold > -math.inf:
-        claims = claims.where(values > rule.alignment_threshold, -1)
+    _, claims = _select_top_k(grid._replace(row_mask=valid, field=_ALIGNMENT), rule.top_k)
     # Slot 0 receives the claims of index -1.
     slots, claimants = claims.flatten(1) + 1, torch.arange(target_count, device=pred.device)
     claimants = claimants[:, None].expand_as(claims).flatten(1)
@@ -99,8 +96,8 @@ def assign_anchors(
     is_assigned, owners = indices >= 0, indices.clamp(min=0)
     selected = torch.arange(batch_size, device=pred.device)[:, None], owners
     own_scores = scores.gather(2, labels[selected][..., None])[..., 0]
-    points = points if program.element_ndims[3] else points[:, 0]
-    pairs = pred, target[selected], regions[selected], points, own_scores
+    points = points if program.element_ndims[2] else points[:, 0]
+    pairs = pred, target[selected], points, own_scores
     metrics = execution.compute_elementwise(program, pairs, parameters, (batch_size, anchor_count))
     alignments, overlaps = metrics.where(is_assigned[..., None], 0).unbind(-1)
 
@@ -110,11 +107,6 @@ def assign_anchors(
         return maxima.gather(1, owners)
 
     max_alignments = reduce_by_target(alignments)
-    if rule.keeps_best_only:
-        ranks = torch.arange(anchor_count, 0, -1, device=pred.device)
-        ranks = ranks * (is_assigned & (alignments == max_alignments))
-        is_assigned = is_assigned & (ranks == reduce_by_target(ranks))
-        indices, overlaps = indices.where(is_assigned, -1), overlaps.where(is_assigned, 0)
     soft_scores = alignments / (max_alignments + rule.epsilon) * reduce_by_target(overlaps)
     return indices, soft_scores.where(is_assigned & (alignments > 0), 0)
 

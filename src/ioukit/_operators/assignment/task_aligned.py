@@ -2,14 +2,14 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 
 from ioukit._backends.protocol import AlignmentRule, SearchBounds
 from ioukit._geometry.formats import FORMATS, Format, FormatName
 from ioukit._graph.program import Program, Record
-from ioukit._graph.scalar import clamp, is_finite, maximum, power, where
+from ioukit._graph.scalar import is_finite, maximum, power, where
 from ioukit._measure import Measure, get_formula, get_parameter_values
 from ioukit._measure.batches import (
     flatten_batch,
@@ -34,20 +34,6 @@ from ioukit.measures import ciou, iou
 
 _INLINED_EXPONENTS = (0.5, 1, 2, 6)
 """These common exponents get a kernel without exp and log. Others are run-time parameters."""
-
-
-class AlignmentOptions(NamedTuple):
-    """The arguments of `assign_task_aligned`, and then those that only adapters set."""
-
-    topk: int
-    alpha: float
-    beta: float
-    eps: float
-    max_overlap: float = math.inf
-    keeps_best_only: bool = False
-    """After conflicts are resolved, each target keeps only its best-aligned anchor."""
-    alignment_threshold: float = -math.inf
-    """A target takes only candidates with a strictly higher alignment."""
 
 
 @overload
@@ -130,28 +116,10 @@ def assign_task_aligned(
         >>> ik.assign_task_aligned(pred, [[0.5]] * 3, points, [[0, 0, 4, 4]], [0], measure="iou")
         (array([ 0,  0, -1]), array([1.      , 0.015625, 0.      ]))
     """
-    options = AlignmentOptions(
-        validate_integer(topk, "topk", minimum=1),
-        validate_number(alpha, "alpha", minimum=0, finite=True),
-        validate_number(beta, "beta", minimum=0, finite=True),
-        validate_number(eps, "eps", minimum=0, finite=True),
-    )
-    return assign_in_regions(pred, scores, points, target, labels, valid, measure, fmt, options)
-
-
-def assign_in_regions(
-    pred: Any,
-    scores: Any,
-    points: Any,
-    target: Any,
-    labels: Any,
-    valid: Any,
-    measure: Measure | str,
-    fmt: str,
-    options: AlignmentOptions,
-    regions: Any = None,
-) -> tuple[Any, Any]:
-    """`assign_task_aligned`, where `regions` may replace `target` in the candidate test."""
+    topk = validate_integer(topk, "topk", minimum=1)
+    alpha = validate_number(alpha, "alpha", minimum=0, finite=True)
+    beta = validate_number(beta, "beta", minimum=0, finite=True)
+    eps = validate_number(eps, "eps", minimum=0, finite=True)
     measure, shape_format = validate_measure("assign_task_aligned", pred, measure, fmt)
     backend, pred, target, dtype = prepare_pair(pred, target, "pred", "target", shape_format)
     xp, item_ndim = backend.xp, shape_format.element_ndim + 1
@@ -173,28 +141,25 @@ def assign_in_regions(
         valid=(valid, 1),
     )
     labels, valid = validate_labels(backend, labels, valid, scores.shape[-1], "scores")
-    exponents = [x if x in _INLINED_EXPONENTS else None for x in (options.alpha, options.beta)]
+    exponents = [x if x in _INLINED_EXPONENTS else None for x in (alpha, beta)]
     rule = AlignmentRule(
         _get_alignment_program(get_formula(measure).key, shape_format.name, *exponents),
-        (*get_parameter_values(measure), *map(float, options[1:3]), options.max_overlap),
-        partial(_make_region_bounds, shape_format),
-        min(options.topk, anchor_count),
-        float(options.eps),
-        options.keeps_best_only,
-        options.alignment_threshold,
+        (*get_parameter_values(measure), alpha, beta),
+        partial(_make_target_bounds, shape_format),
+        min(topk, anchor_count),
+        eps,
     )
     shape = (*batch_shape, anchor_count)
     if 0 in shape or valid.shape[-1] == 0:
         indices = xp.full(shape, -1, dtype=xp.int64, device=pred.device)
         return indices, xp.zeros_like(indices, dtype=dtype)
-    regions = target if regions is None else backend.cast(regions, pred.dtype)
     points = shape_format.convert_points(xp, points)
     searcher, (points, *operands) = backend.prepare_search(
-        points, pred, scores, target, regions, labels, valid
+        points, pred, scores, target, labels, valid
     )
     pred, scores, *targets = (
         flatten_batch(searcher.xp, x, batch_shape, ndim)
-        for x, ndim in zip(operands, (item_ndim, 2, item_ndim, item_ndim, 1, 1), strict=True)
+        for x, ndim in zip(operands, (item_ndim, 2, item_ndim, 1, 1), strict=True)
     )
     results = searcher.assign_anchors(rule, pred, scores, points, *targets)
     if searcher.xp is np and np.isnan(results[1]).any() and (scores < 0).any():
@@ -205,7 +170,7 @@ def assign_in_regions(
     return indices, backend.cast(soft_scores, dtype)
 
 
-def _make_region_bounds(fmt: Format) -> SearchBounds:
+def _make_target_bounds(fmt: Format) -> SearchBounds:
     """Return the bounds of a search for any overlap, which enclose the whole shape."""
     get_bounds = make_query(get_formula(iou), get_parameter_values(iou), fmt, 0.0).get_bounds
     assert get_bounds is not None
@@ -216,18 +181,18 @@ def _make_region_bounds(fmt: Format) -> SearchBounds:
 def _get_alignment_program(
     key: str, format_name: str, inlined_alpha: float | None, inlined_beta: float | None
 ) -> Program:
-    """Return `AlignmentRule.program`. Its last parameters are alpha, beta and max_overlap."""
+    """Return `AlignmentRule.program`. Its last parameters are alpha and beta."""
     fmt, pair_program = FORMATS[format_name], get_pair_program(key, format_name)
 
     def compute_metrics(inputs: list[Record], parameters: Record) -> list[Record]:
-        pred, target, region, point, (score,) = inputs
-        alpha, beta, max_overlap = parameters[-3:]
-        ((value,),) = pair_program([pred, target], parameters[:-3])
-        overlap = clamp(value, 0, max_overlap)
+        pred, target, point, (score,) = inputs
+        alpha, beta = parameters[-2:]
+        ((value,),) = pair_program([pred, target], parameters[:-2])
+        overlap = maximum(value, 0)
         alignment = power(maximum(score, 0), inlined_alpha or alpha)
         alignment = alignment * power(overlap, inlined_beta or beta)
         alignment = where(score < 0, math.inf, alignment)  # selected, with a NaN soft score
-        is_candidate = is_point_inside(fmt, region, point) & is_finite(value) & is_finite(score)
+        is_candidate = is_point_inside(fmt, target, point) & is_finite(value) & is_finite(score)
         return [[where(is_candidate, x, -math.inf) for x in (alignment, overlap)]]
 
-    return fmt.trace(compute_metrics, 3, [fmt.dimensions, 1], pair_program.parameter_count + 3)
+    return fmt.trace(compute_metrics, 2, [fmt.dimensions, 1], pair_program.parameter_count + 2)

@@ -34,18 +34,15 @@ def assign_anchors(
     scores: Array,
     points: Array,
     target: Array,
-    regions: Array,
     labels: Array,
     valid: Array,
 ) -> tuple[Array, Array]:
     (batch_size, anchor_count), dtype = pred.shape[:2], pred.dtype
     bounds_program, bounds_parameters, _ = rule.get_bounds()
-    bounds = execution.compute_elementwise(
-        bounds_program, [regions], bounds_parameters, valid.shape
-    )
+    bounds = execution.compute_elementwise(bounds_program, [target], bounds_parameters, valid.shape)
     pair_cost = max(estimate_element_cost(rule.program, x) for x in (pred, target))
     target_step = 4 * WORK_BUDGET // (anchor_count * pair_cost) + 1
-    pred, scores, target, regions = (flatten_fields(x, 2) for x in (pred, scores, target, regions))
+    pred, scores, target = (flatten_fields(x, 2) for x in (pred, scores, target))
     points, labels = flatten_fields(points, 1), np.array(labels, order="C")
     block_bounds = _compute_block_bounds(points)
     indices, soft_scores = np.empty(pred.shape[:2], np.int64), np.empty(pred.shape[:2], dtype)
@@ -55,22 +52,21 @@ def assign_anchors(
             np.empty((_CHUNK_SIZE, width), dtype)
             for width in (pred.shape[2], points.shape[1], 1, 2)
         )
-        operands = chunk[0], target[i, :1], regions[i, :1], *chunk[1:]
+        operands = chunk[0], target[i, :1], *chunk[1:]
         kernel = bind_kernel(rule.program, rule.parameters, Loop.ELEMENTWISE, operands)
         owners, metrics = np.full((2, anchor_count), -1), np.empty((2, anchor_count, 2), dtype)
-        heap = np.empty(rule.top_k, dtype), np.empty(rule.top_k, np.int64), rule.alignment_threshold
+        heap = np.empty(rule.top_k, dtype), np.empty(rule.top_k, np.int64)
         candidates = np.empty(anchor_count + 1, np.int64), np.empty(anchor_count, dtype)
         anchor_data = pred[i], scores[i], points, block_bounds
-        target_data = target[i], regions[i], bounds[i], labels[i]
+        target_data = target[i], bounds[i], labels[i]
         (targets,) = np.nonzero(valid[i])
         for start in range(0, len(targets), target_step):
             block = targets[start : start + target_step]
             _claim_anchors(
                 kernel, block, anchor_data, target_data, chunk, heap, candidates, owners, metrics
             )
-        maxima = np.zeros((valid.shape[1], 2)), np.full(valid.shape[1], -1)
-        options = rule.epsilon, rule.keeps_best_only
-        _resolve_claims(owners, metrics, *maxima, *options, indices[i], soft_scores[i])
+        maxima = np.zeros((valid.shape[1], 2))
+        _resolve_claims(owners, metrics, maxima, rule.epsilon, indices[i], soft_scores[i])
 
     thread_pool.run_parallel([partial(assign_image, i) for i in range(batch_size)])
     return indices, soft_scores
@@ -120,25 +116,24 @@ def _claim_anchors(
     kernel: Array,
     targets: Array,
     anchor_data: tuple[Array, Array, Array, Array],
-    target_data: tuple[Array, Array, Array, Array],
+    target_data: tuple[Array, Array, Array],
     chunk: tuple[Array, ...],
-    heap: tuple[Array, Array, float],
+    heap: tuple[Array, Array],
     candidates: tuple[Array, Array],
     owners: Array,
     metrics: Array,
 ) -> None:
     """Update each anchor's `owners`, and their `metrics` (alignment, overlap), with `targets`."""
     pred, scores, points, block_bounds = anchor_data
-    shapes, regions, bounds, labels = target_data
+    shapes, bounds, labels = target_data
     chunk_pred, chunk_points, chunk_scores, outputs = chunk
-    (top_alignments, top_slots, alignment_threshold), (anchors, overlaps) = heap, candidates
+    (top_alignments, top_slots), (anchors, overlaps) = heap, candidates
     for target in targets:
         count = _find_anchors_in_bounds(points, block_bounds, bounds[target], anchors)
         set_operand(kernel, 1, shapes[target].ctypes.data)
-        set_operand(kernel, 2, regions[target].ctypes.data)
         label = np.uint64(labels[target])
         for i in range(len(top_slots)):
-            top_alignments[i], top_slots[i] = alignment_threshold, -1
+            top_alignments[i], top_slots[i] = -np.inf, -1
         for start in range(0, count, _CHUNK_SIZE):
             rows = anchors[start : min(start + _CHUNK_SIZE, count)]
             for i in range(len(rows)):
@@ -164,31 +159,18 @@ def _claim_anchors(
 
 @jit
 def _resolve_claims(
-    owners: Array,
-    metrics: Array,
-    maxima: Array,
-    best_anchors: Array,
-    epsilon: float,
-    keeps_best_only: bool,
-    indices: Array,
-    soft_scores: Array,
+    owners: Array, metrics: Array, maxima: Array, epsilon: float, indices: Array, soft_scores: Array
 ) -> None:
-    """Fill `indices` and `soft_scores`. `maxima` starts at 0 and `best_anchors` at -1."""
+    """Fill `indices` and `soft_scores`. `maxima`, each target's highest metrics, starts at 0."""
     for anchor in range(len(indices)):
         record = _BEST if owners[_CLAIMED, anchor] == _CONFLICT else _CLAIMED
         target = indices[anchor] = owners[record, anchor]
         soft_scores[anchor] = 0
         if target >= 0:
-            alignment, overlap = metrics[record, anchor, 0], metrics[record, anchor, 1]
-            soft_scores[anchor] = alignment
-            is_best = best_anchors[target] < 0 or alignment > maxima[target, 0]
-            if is_best:
-                best_anchors[target], maxima[target, 0] = anchor, alignment
-            if is_best if keeps_best_only else overlap > maxima[target, 1]:
-                maxima[target, 1] = overlap
+            soft_scores[anchor] = metrics[record, anchor, 0]
+            for field in range(2):
+                maxima[target, field] = max(maxima[target, field], metrics[record, anchor, field])
     for anchor in range(len(indices)):
         target = indices[anchor]
-        if target >= 0 and keeps_best_only and best_anchors[target] != anchor:
-            indices[anchor], soft_scores[anchor] = -1, 0
-        elif soft_scores[anchor] > 0:
+        if soft_scores[anchor] > 0:
             soft_scores[anchor] *= maxima[target, 1] / (maxima[target, 0] + epsilon)
