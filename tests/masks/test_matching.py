@@ -5,6 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy.optimize import linear_sum_assignment
+from scipy.special import softmax
 
 import ioukit as ik
 from tests.support.masks import compute_reference_matrix, make_masks
@@ -70,6 +71,26 @@ def test_no_masks(encoding):
     assert [x.tolist() for x in ik.match_boxes(a, none, fmt=fmt)] == [[], [0, 1], []]
 
 
-def test_operators_that_need_coordinates_refuse_masks():
-    with pytest.raises(ValueError, match="requires coordinates"):
-        ik.match_hungarian(A, B, fmt="mask")
+@pytest.mark.parametrize("has_other_terms", [False, True])
+def test_match_hungarian_has_the_lowest_total_cost(encoding, has_other_terms):
+    rng, valid = np.random.default_rng(0), np.arange(11) != 4
+    costs, arrays = -3 * compute_reference_matrix(A, B, "dice"), {"valid": valid}
+    if has_other_terms:
+        logits, labels, extra = rng.normal(size=(14, 3)), np.arange(11) % 3, rng.random((14, 11))
+        arrays |= {"logits": logits, "labels": labels, "extra_cost": extra}
+        costs += extra - 2 * softmax(logits, 1)[:, labels]
+    options = {"measure": "dice", "class_cost": "softmax", "l1_weight": 0, "measure_weight": 3}
+    options |= {name: encoding.make_array(x) for name, x in arrays.items()}
+    a, b = encoding.encode(A), encoding.encode(B)
+    rows = encoding.to_numpy(ik.match_hungarian(a, b, fmt=encoding.fmt, **options))
+    assert rows[4] == -1
+    assert len(set(rows)) == 11
+    costs = costs[:, valid]
+    assert_allclose(costs[rows[valid], range(10)].sum(), costs[linear_sum_assignment(costs)].sum())
+
+
+def test_terms_that_need_coordinates_refuse_masks():
+    with pytest.raises(ValueError, match=r"does not support fmt='mask'.*Pass l1_weight=0"):
+        ik.match_hungarian(A, B, fmt="mask", measure="iou")
+    with pytest.raises(ValueError, match="giou does not support fmt='mask'"):
+        ik.match_hungarian(A, B, fmt="mask", l1_weight=0)

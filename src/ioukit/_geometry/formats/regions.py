@@ -66,7 +66,10 @@ class MaskFormat(base.Format):
     def __init__(self, name: str, is_run_length: bool) -> None:
         super().__init__(name, 2, 2)
         self.is_run_length, self.element_axes = is_run_length, "H, W"
-        self.limitations = {base.COORDINATES: "For the boxes around masks, use ik.bounding_box"}
+        self.limitations = {
+            base.COORDINATES: "For the boxes around masks, use ik.bounding_box",
+            base.CORRESPONDING_FIELDS: "Pass l1_weight=0",
+        }
 
     def decode_shape(self, fields: Record) -> Shape:
         return Mask(*fields)

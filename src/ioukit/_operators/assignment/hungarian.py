@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 
 from ioukit._backends import Backend
-from ioukit._geometry.formats import FormatName
+from ioukit._geometry.formats import FORMATS, AnyFormatName
 from ioukit._graph.math import exp, log, log1p
 from ioukit._graph.program import Program, Record, trace
 from ioukit._graph.scalar import Scalar, divide, maximum, power, total, where
@@ -13,19 +13,19 @@ from ioukit._measure import Measure, get_formula, get_parameter_values
 from ioukit._measure.batches import (
     flatten_batch,
     get_batch_shape,
-    get_shape_count,
     validate_mask,
     validate_per_shape,
 )
-from ioukit._measure.calls import prepare_pair
 from ioukit._measure.programs import cache_per_formula, get_pair_program
+from ioukit._measure.query import make_query
+from ioukit._measure.search_validation import prepare_source
 from ioukit._operators.assignment.validation import (
     validate_class_scores,
     validate_labels,
     validate_measure,
 )
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
 from ioukit._utils.validation import validate_number
 from ioukit.measures import giou
 
@@ -56,7 +56,7 @@ def match_hungarian(
     valid: TensorLike | None = ...,
     extra_cost: TensorLike | None = ...,
     measure: Measure | str = ...,
-    fmt: FormatName = ...,
+    fmt: AnyFormatName = ...,
     class_cost: ClassCost = ...,
     class_weight: float = ...,
     l1_weight: float = ...,
@@ -64,15 +64,15 @@ def match_hungarian(
 ) -> Tensor: ...
 @overload
 def match_hungarian(
-    pred: ArrayLike,
-    target: ArrayLike,
+    pred: ShapesLike,
+    target: ShapesLike,
     *,
     logits: ArrayLike | None = ...,
     labels: ArrayLike | None = ...,
     valid: ArrayLike | None = ...,
     extra_cost: ArrayLike | None = ...,
     measure: Measure | str = ...,
-    fmt: FormatName = ...,
+    fmt: AnyFormatName = ...,
     class_cost: ClassCost = ...,
     class_weight: float = ...,
     l1_weight: float = ...,
@@ -87,7 +87,7 @@ def match_hungarian(
     valid: Any = None,
     extra_cost: Any = None,
     measure: Measure | str = giou,
-    fmt: FormatName = "xyxy",
+    fmt: AnyFormatName = "xyxy",
     class_cost: ClassCost = "focal",
     class_weight: float = 2,
     l1_weight: float = 5,
@@ -110,7 +110,7 @@ def match_hungarian(
         fmt: The format of `pred` and `target`. DETR's is "cxcywh".
         class_cost: "focal" for sigmoid classifiers, or "softmax" for minus the probability.
         class_weight: The weight of the class cost.
-        l1_weight: The weight of the L1 distance. It must be 0 for polygons.
+        l1_weight: The weight of the L1 distance. It must be 0 for polygons and masks.
         measure_weight: The weight of the measure.
 
     Returns:
@@ -153,9 +153,10 @@ def match_with_cost(
         raise TypeError(
             f"the class cost needs both logits and labels; got {present} but no {missing}"
         )
-    backend, pred, target, _ = prepare_pair(pred, target, "pred", "target", shape_format)
+    source = prepare_source(pred, target, ("pred", "target"), shape_format, "..., N", logits)
+    backend, pred, target = source.backend, source.a, source.b
     xp, item_ndim = backend.xp, shape_format.element_ndim + 1
-    query_count = get_shape_count(pred, "pred", shape_format)
+    query_count = pred.shape[-item_ndim]
     valid = validate_mask(backend, valid, target, "target", shape_format)
     arrays = {"pred": (pred, item_ndim), "target": (target, item_ndim), "valid": (valid, 1)}
     if extra_cost is not None:
@@ -172,11 +173,13 @@ def match_with_cost(
         batch_shape = get_batch_shape(**arrays, logits=(scores, 2), labels=(labels, 1))
         labels, valid = validate_labels(backend, labels, valid, scores.shape[-1], "logits")
     focal = cost.focal_alpha, cost.focal_gamma, cost.focal_epsilon
-    terms = (
-        class_cost if extra_cost is None else "given",
-        bool(cost.l1_weight),
-        bool(cost.measure_weight),
-    )
+    has_measure = bool(cost.measure_weight)
+    if has_measure and shape_format.is_mask:  # no kernel reads pixels, so the source gives the term
+        query = make_query(get_formula(measure), get_parameter_values(measure), shape_format, 0)
+        searcher, elements = source.prepare_search(pred, target)
+        term = -cost.measure_weight * searcher.compute_block(query, *elements)
+        extra_cost, has_measure = term if extra_cost is None else extra_cost + term, False
+    terms = class_cost if extra_cost is None else "given", bool(cost.l1_weight), has_measure
     program = _get_cost_program(get_formula(measure).key, shape_format.name, *terms, *focal)
     weights = cost.class_weight, cost.l1_weight, cost.measure_weight
     parameters = (*get_parameter_values(measure), *map(float, weights))
@@ -304,7 +307,4 @@ def _get_cost_program(
             )
         return [[total(terms)]]
 
-    field_counts = *pair_program.input_field_counts, 1
-    return trace(
-        compute_cost, field_counts, pair_program.parameter_count + 3, pair_program.list_inputs
-    )
+    return FORMATS[format_name].trace(compute_cost, 2, [1], pair_program.parameter_count + 3)
