@@ -90,9 +90,9 @@ def test_seeded_centres_are_uniform_and_reproducible():
     assert offsets.mean(axis=0) == pytest.approx([0, 0], abs=0.1)
 
 
-def test_batch_size_does_not_change_the_result(monkeypatch):
+def test_batch_size_does_not_change_the_result(force_path):
     unbatched, fractions = regression.run("giou", 7, steps=5), []
-    monkeypatch.setattr(regression, "_POINTS_PER_BATCH", 3)
+    force_path(small_blocks=True)
     for actual, expected in zip(
         regression.run("giou", 7, fractions.append, steps=5), unbatched, strict=True
     ):

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ioukit as ik
-from ioukit._backends.cpu.search import fusion, indexing
 from tests.support.scenes import make_scene
 from tests.support.searches import closeness
 
@@ -141,9 +140,8 @@ def fuse_directly(boxes, scores, groups, threshold, measure, fmt, model_count):
         pytest.param(YAW, ik.iou, 0.1, marks=slow),
     ],
 )
-def test_fusion_matches_the_definition(fmt, measure, threshold, use_tree, monkeypatch):
-    monkeypatch.setattr(fusion, "_MAX_SCANNED_COST", 0 if use_tree else np.inf)
-    monkeypatch.setattr(indexing, "WORK_BUDGET", 10_000)  # the loop must resume many times
+def test_fusion_matches_the_definition(fmt, measure, threshold, use_tree, force_path):
+    force_path(spatial_index=use_tree, small_blocks=True)  # the loop must resume many times
     arrays = make_detections(600, 2, fmt)
     boxes, scores, groups = (np.split(x, 3) for x in arrays)
     actual = ik.fuse_boxes(boxes, scores, threshold, groups=groups, measure=measure, fmt=fmt)
@@ -246,8 +244,8 @@ def test_fusion_of_zero_scores_is_finite():
 
 
 @pytest.mark.parametrize("use_tree", [False, True])
-def test_fusion_ties_go_to_the_lower_index(use_tree, monkeypatch):
-    monkeypatch.setattr(fusion, "_MAX_SCANNED_COST", 0 if use_tree else np.inf)
+def test_fusion_ties_go_to_the_lower_index(use_tree, force_path):
+    force_path(spatial_index=use_tree)
     boxes = [[4, 0, 8, 1], [0, 0, 4, 1], [9, 0, 10, 1], [2, 0, 6, 1]]
     fused, _, labels = ik.fuse_boxes([boxes], [[0.5] * 4], 0.25, groups=[[1, 1, 0, 1]])
     assert fused.tolist() == [[3, 0, 7, 1], boxes[1], boxes[2]]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ioukit._backends import numpy as numpy_backend
 from ioukit._geometry.formats import get_format
+from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 from ioukit._utils.validation import validate_integer
 from ioukit.experiments._comparison import validate_single_shape
@@ -81,8 +82,9 @@ def run(
     learning_rates, centres = get_learning_rates(steps), _make_centres(points, seed)
     sizes = np.array([_get_size(area, ratio) for area in _AREAS for ratio in _ASPECT_RATIOS])
     totals, final = np.zeros(steps), np.zeros(points)
-    for start in range(0, points, _POINTS_PER_BATCH):
-        batch = slice(start, start + _POINTS_PER_BATCH)
+    batch_size = choose_size(_POINTS_PER_BATCH, small=3)
+    for start in range(0, points, batch_size):
+        batch = slice(start, start + batch_size)
         point_count = len(centres[batch])
         anchors = np.hstack(
             [np.repeat(centres[batch], len(sizes), axis=0), np.tile(sizes, (point_count, 1))]

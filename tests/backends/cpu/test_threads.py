@@ -199,12 +199,11 @@ def test_dataloader_workers(method):
 
 
 @pytest.mark.parametrize("fmt", ["xyxy", "polygon"])
-def test_long_jobs_return_to_python_between_parts(fmt, monkeypatch):
+def test_long_jobs_return_to_python_between_parts(fmt, monkeypatch, force_path):
     """Python handles Ctrl-C only between native calls."""
     a, b = (ik.convert(make_random_boxes(count, count), "xyxy", fmt) for count in (300, 200))
     expected, get_kernel, calls = ik.iou.pairwise(a, b, fmt=fmt), launch.get_kernel, []
-    monkeypatch.setattr(launch, "_TASK_WORK", 10_000)
-    monkeypatch.setattr(launch, "_MAX_CALL_WORK", 200_000)
+    force_path(small_tasks=True)
     monkeypatch.setattr(launch, "get_kernel", lambda *args: calls.append(1) or get_kernel(*args))
     assert np.array_equal(ik.iou(a[:, None], b, fmt=fmt), expected)
     assert len(calls) > 8

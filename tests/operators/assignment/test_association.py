@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linear_sum_assignment
 
 import ioukit as ik
-from ioukit._operators.assignment import association, sparse_solver
+from ioukit._operators.assignment import sparse_solver
 from tests.support.assignment import make_shapes, parametrize_backends, run_on_backend
 
 
@@ -43,8 +43,8 @@ def test_solver_is_optimal_with_ties(values):
 
 
 @pytest.mark.parametrize("threshold", [-1, 0.5, 0.9, 0.97])
-def test_solver_resumes_on_random_graphs(threshold, monkeypatch):
-    monkeypatch.setattr(sparse_solver, "_EDGE_BUDGET", 50)
+def test_solver_resumes_on_random_graphs(threshold, force_path):
+    force_path(small_blocks=True)
     for seed, shape in enumerate([(60, 60), (90, 40), (40, 90)]):
         values = np.random.default_rng(seed).uniform(size=shape).astype(np.float32)
         check_matching(sparse_solver.match_matrix(values, threshold), values, threshold)
@@ -52,8 +52,8 @@ def test_solver_resumes_on_random_graphs(threshold, monkeypatch):
 
 @parametrize_backends("numpy", "fused", "chunked")
 @pytest.mark.parametrize("lists_pairs", [False, True])
-def test_crowd_with_nan(backend, lists_pairs, monkeypatch):
-    monkeypatch.setattr(association, "_MAX_MATRIX_SIZE", 0 if lists_pairs else 10**6)
+def test_crowd_with_nan(backend, lists_pairs, force_path):
+    force_path(spatial_index=lists_pairs)
     a, b = np.split(make_shapes((110,), 0), [50])
     a[3] = np.nan
     for measure, threshold in (ik.iou, 0.3), (ik.giou, -0.2):

@@ -5,15 +5,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ioukit as ik
-from ioukit._operators.assignment import containment
 from tests.support.assignment import make_shapes, parametrize_backends, run_on_backend
 
 
 @parametrize_backends("numpy", "fused", "chunked")
-@pytest.mark.parametrize("block_size", [100, 10**6])
-def test_batched_boxes_with_points_on_boundaries(backend, block_size, monkeypatch):
-    for name in "_HOST_BLOCK_SIZE", "_DEVICE_BLOCK_SIZE":
-        monkeypatch.setattr(containment, name, block_size)
+@pytest.mark.parametrize("small_blocks", [True, False])
+def test_batched_boxes_with_points_on_boundaries(backend, small_blocks, force_path):
+    force_path(small_blocks=small_blocks)
     rng = np.random.default_rng(0)
     boxes = (rng.integers(0, 5, (2, 7, 4)) + np.array([0, 0, 3, 3])).astype(np.float32)
     points = rng.integers(0, 8, (20, 2)).astype(np.float32)

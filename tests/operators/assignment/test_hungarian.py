@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, log_expit, softmax
 
 import ioukit as ik
-from ioukit._backends.cpu.search.assignment import hungarian, solver
+from ioukit._backends.cpu.search.assignment import solver
 from tests.support.assignment import make_shapes, parametrize_backends, run_on_backend
 
 
@@ -104,9 +104,8 @@ def test_softmax_class_cost(backend):
 @pytest.mark.parametrize(
     "backend", ["numpy", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
 )
-def test_large_batch_is_split_into_tasks(backend, monkeypatch):
-    monkeypatch.setattr(hungarian, "WORK_BUDGET", 10**6)
-    monkeypatch.setattr(solver, "_MAX_BLOCKING_WORK", 10**6)
+def test_large_batch_is_split_into_tasks(backend, force_path):
+    force_path(small_blocks=True)
     check_batch(backend, make_batch(3, 300, [90, 0, 1, 320, 40]))
 
 

@@ -8,8 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ioukit as ik
-from ioukit._backends.cpu.search.assignment import task_aligned
-from ioukit._backends.torch import assignment as torch_assignment
 from tests.support.assignment import make_shapes, parametrize_backends, run_on_backend
 
 Options = namedtuple("Options", "topk alpha beta eps")
@@ -74,9 +72,8 @@ def test_padded_batch_with_conflicts_and_nan(backend):
 @pytest.mark.parametrize(
     "backend", ["numpy", "chunked", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
 )
-def test_large_batch_is_split_into_blocks(backend, monkeypatch):
-    monkeypatch.setattr(task_aligned, "WORK_BUDGET", 10**6)
-    monkeypatch.setattr(torch_assignment, "MAX_BLOCK_PAIRS", 50_000)
+def test_large_batch_is_split_into_blocks(backend, force_path):
+    force_path(small_blocks=True)
     check_batch(backend, make_batch(1500, [40, 17]), Options(10, 0.5, 6, 0))
 
 

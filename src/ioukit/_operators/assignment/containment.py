@@ -11,6 +11,7 @@ from ioukit._graph.scalar import Scalar, is_finite, logical_all, where
 from ioukit._measure.batches import get_batch_shape, get_shape_count
 from ioukit._measure.validation import validate_shapes
 from ioukit._operators.assignment.validation import validate_points
+from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
 
 _HOST_BLOCK_SIZE, _DEVICE_BLOCK_SIZE = 2**20, 2**24
@@ -59,7 +60,7 @@ def contains_points(shapes: Any, points: Any, *, fmt: FormatName = "xyxy") -> An
         return backend.compute_elementwise(program, operands, (), shape) > 0
 
     block_size = _HOST_BLOCK_SIZE if backend.is_on_host([shapes]) else _DEVICE_BLOCK_SIZE
-    step = block_size // (prod(batch_shape) * point_count + 1) + 1
+    step = choose_size(block_size, small=100) // (prod(batch_shape) * point_count + 1) + 1
     if backend.is_traced([shapes, points]) or step >= shape_count:
         return compute_rows(slice(None), shape_count)
     xp = backend.xp

@@ -8,6 +8,7 @@ import numpy as np
 
 from ioukit._backends.host import jit, jit_inline
 from ioukit._backends.protocol import MAX_COST
+from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 
 type Matching = tuple[Array, Array, Array]
@@ -38,9 +39,10 @@ def _solve_graph(offsets: Array, columns: Array, costs: Array, column_count: int
     """The arguments are a matrix of negative costs in compressed sparse row form."""
     row_count = len(offsets) - 1
     floats, integers = np.empty((3, column_count)), np.empty((5, column_count), np.int64)
-    row = _advance_solver(offsets, columns, costs, floats, integers, 0, _EDGE_BUDGET)
+    budget = choose_size(_EDGE_BUDGET, small=50)
+    row = _advance_solver(offsets, columns, costs, floats, integers, 0, budget)
     while row < row_count:
-        row = _advance_solver(offsets, columns, costs, floats, integers, row, _EDGE_BUDGET)
+        row = _advance_solver(offsets, columns, costs, floats, integers, row, budget)
     return _split_matches(integers[0], row_count)
 
 

@@ -16,6 +16,7 @@ from ioukit._backends.cpu.search import indexing, kernels, rtree
 from ioukit._backends.cpu.search.nodes import NODE_CAPACITY, find_overlapping_lanes
 from ioukit._backends.cpu.search.rtree import Tree
 from ioukit._backends.protocol import Query
+from ioukit._utils.switch import choose_spatial_index
 from ioukit._utils.typing import Array
 
 _MAX_SCANNED_COUNT = 1000
@@ -46,7 +47,8 @@ def cluster_boxes(
     `layout` is the format's `BoxLayout`.
     """
     labels, count, pair_cost = indexing.encode_groups(groups), len(order), len(query.program.steps)
-    if count <= _MAX_SCANNED_COUNT and count**2 * pair_cost <= _MAX_SCANNED_COST:
+    is_large = count > _MAX_SCANNED_COUNT or count**2 * pair_cost > _MAX_SCANNED_COST
+    if not choose_spatial_index(is_large):
         tree, bounds, indices, slots = _NO_TREE, _compute_bounds(query, boxes), None, order
     else:
         ((tree, boxes),) = indexing.index_shapes(query, [boxes], [order], [labels])
@@ -75,7 +77,7 @@ def cluster_boxes(
         *layout,
         pair_cost,
     )
-    while not _advance_fusion(*arguments, indexing.WORK_BUDGET):
+    while not _advance_fusion(*arguments, indexing.get_work_budget()):
         pass
     first_slots = first_slots[: state[1]]
     if indices is not None:  # restore the order of descending score across labels

@@ -16,7 +16,7 @@ from ioukit._backends.cpu.bound_kernel import (
 )
 from ioukit._backends.cpu.numba_internals import jit
 from ioukit._backends.cpu.search.assignment.solver import solve_problems
-from ioukit._backends.cpu.search.indexing import WORK_BUDGET
+from ioukit._backends.cpu.search.indexing import get_work_budget
 from ioukit._backends.protocol import Parameters
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
@@ -38,7 +38,10 @@ def match_targets(
     query_count, row_labels = pred.shape[1], labels[valid]
     row_problems, row_targets = np.ascontiguousarray(np.nonzero(valid))
     offsets = np.concatenate([[0], valid.sum(1).cumsum()])
-    row_step, matches = WORK_BUDGET // (query_count * pair_cost) + 1, np.empty_like(row_labels)
+    row_step, matches = (
+        get_work_budget() // (query_count * pair_cost) + 1,
+        np.empty_like(row_labels),
+    )
 
     def match_problems(first: int, last: int) -> None:
         rows = slice(offsets[first], offsets[last])

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from ioukit._backends.protocol import MAX_COST
+from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 
 _MAX_BLOCKING_WORK = 2**28
@@ -23,7 +24,7 @@ def solve_problems(costs: Array, offsets: Array) -> Array:
     is_finite = float(np.abs(costs).max(initial=0)) < MAX_COST
     for start, stop in pairwise(offsets.tolist()):
         matrix = costs[start:stop] if is_finite else _replace_non_finite(costs[start:stop])
-        if matrix.size * min(matrix.shape) <= _MAX_BLOCKING_WORK:
+        if matrix.size * min(matrix.shape) <= choose_size(_MAX_BLOCKING_WORK, small=10**6):
             rows, columns = linear_sum_assignment(matrix)
         else:
             rows, columns = _call_interruptibly(linear_sum_assignment, matrix)

@@ -15,7 +15,7 @@ from ioukit._backends.cpu.bound_kernel import (
 )
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
 from ioukit._backends.cpu.search.assignment.top_k import replace_worst
-from ioukit._backends.cpu.search.indexing import WORK_BUDGET
+from ioukit._backends.cpu.search.indexing import get_work_budget
 from ioukit._backends.protocol import AlignmentRule
 from ioukit._utils.typing import Array
 
@@ -41,7 +41,7 @@ def assign_anchors(
     bounds_program, bounds_parameters, _ = rule.get_bounds()
     bounds = execution.compute_elementwise(bounds_program, [target], bounds_parameters, valid.shape)
     pair_cost = max(estimate_element_cost(rule.program, x) for x in (pred, target))
-    target_step = 4 * WORK_BUDGET // (anchor_count * pair_cost) + 1
+    target_step = 4 * get_work_budget() // (anchor_count * pair_cost) + 1
     pred, scores, target = (flatten_fields(x, 2) for x in (pred, scores, target))
     points, labels = flatten_fields(points, 1), np.array(labels, order="C")
     block_bounds = _compute_block_bounds(points)
