@@ -42,7 +42,7 @@ def test_best_is_differentiable():
     assert ik.dice.best(a, b[:0], fmt="mask")[1].tolist() == [-1] * 3
 
 
-def test_pairs(encoding):
+def test_pairs_equal_the_thresholded_matrix(encoding):
     results = ik.iou.pairs(encoding.encode(A), encoding.encode(B), 0.1234, fmt=encoding.fmt)
     rows, columns, values = map(encoding.to_numpy, results)
     assert np.c_[rows, columns].tolist() == np.argwhere(MATRIX > 0.1234).tolist()
@@ -63,7 +63,7 @@ def test_match_boxes_is_optimal(encoding, group_count):
     assert sorted([*matches[:, 1], *unmatched_b]) == list(range(11))
 
 
-def test_no_masks(encoding):
+def test_no_masks_give_no_matches(encoding):
     a, none, fmt = encoding.encode(A[:2]), encoding.encode(A[:0]), encoding.fmt
     assert [x.tolist() for x in ik.iou.best(a, none, fmt=fmt)] == [[-np.inf] * 2, [-1] * 2]
     assert [x.tolist() for x in ik.iou.best(none, a, fmt=fmt)] == [[], []]

@@ -49,7 +49,7 @@ def test_blocks_and_broadcast_batches(backend, settings, row_count, column_count
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "chunked"], indirect=True)
-def test_polygons(backend):
+def test_polygons_equal_the_sorted_matrix(backend):
     a, b = make_shapes((2, 2, 9), 0, "polygon")
     check_selection(backend, a, b, 3, np.arange(9) > 1, "polygon")
 

@@ -44,7 +44,9 @@ def validate_per_shape(
     return x
 
 
-def validate_mask(backend: Backend, valid: Any, shapes: Any, shapes_name: str, fmt: Format) -> Any:
+def validate_padding_mask(
+    backend: Backend, valid: Any, shapes: Any, shapes_name: str, fmt: Format
+) -> Any:
     """Return `valid` as a Boolean array (..., M). None means that all shapes are valid."""
     xp = backend.xp
     if valid is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ioukit._backends.pairwise import PairSource
 from ioukit._geometry.formats import Format
-from ioukit._measure.batches import flatten_batch, get_batch_shape, validate_mask
+from ioukit._measure.batches import flatten_batch, get_batch_shape, validate_padding_mask
 from ioukit._measure.programs import Formula
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import prepare_source
@@ -30,7 +30,7 @@ def find_top_k(
     item_ndim = fmt.element_ndim + 1
     arrays = {"a": (a, item_ndim), "b": (b, item_ndim)}
     if valid is not None:
-        valid = validate_mask(backend, valid, b, "b", fmt)
+        valid = validate_padding_mask(backend, valid, b, "b", fmt)
         arrays["valid"] = valid, 1
     batch_shape = get_batch_shape(**arrays)
     if valid is not None:  # searches skip NaN

@@ -75,7 +75,7 @@ def test_groups(backend, count):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["cxcywh_rad_cw", "polygon"])
-def test_other_shapes(fmt):
+def test_matching_is_optimal_in_each_format(fmt):
     a, b = make_shapes((2, 30), 2, fmt)
     check_matching(ik.match_boxes(a, b, fmt=fmt), ik.iou.pairwise(a, b, fmt=fmt), 0.3)
 

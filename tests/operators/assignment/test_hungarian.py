@@ -112,7 +112,7 @@ def test_large_batch_is_split_into_tasks(backend, force_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["numpy", "chunked"], indirect=True)
 @pytest.mark.parametrize(("fmt", "l1_weight"), [("cxcywh_rad_cw", 1), ("polygon", 0)])
-def test_other_shapes(backend, fmt, l1_weight):
+def test_total_cost_is_optimal_in_each_format(backend, fmt, l1_weight):
     check_batch(backend, make_batch(1, 9, [4, 11], fmt), fmt=fmt, l1_weight=l1_weight)
 
 

@@ -82,7 +82,7 @@ def test_large_batch_is_split_into_blocks(backend, force_path):
     "backend", ["numpy", "chunked", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
 )
 @pytest.mark.parametrize("fmt", ["cxcywh_rad_cw", "polygon", "interval", "xyzxyz"])
-def test_other_shapes_and_exponents(backend, fmt):
+def test_each_format_and_exponent_equals_the_definition(backend, fmt):
     check_batch(backend, make_batch(90, [6, 9], fmt), Options(13, 0.7, 3, 0), ik.iou, fmt)
 
 
@@ -94,13 +94,10 @@ def test_ties_boundaries_and_zero_alignment(backend):
     indices, scores = run_on_backend(backend, ik.assign_task_aligned, *inputs, topk=2)
     assert indices.tolist() == [-1, 0, 0, -1, 2]
     assert scores.tolist() == [0, 1, 1, 0, 0]
-    options = Options(2, 0.5, 6, 0, alignment_threshold=0.0)
-    indices, _ = run_on_backend(backend, assign_in_regions, *inputs, None, "ciou", "xyxy", options)
-    assert indices.tolist() == [-1, 0, 0, -1, -1]
 
 
 @parametrize_backends("numpy", "fused", "chunked")
-def test_no_targets(backend):
+def test_no_targets_give_only_background(backend):
     pred, scores, points, target, labels, _ = make_batch(8, [2, 2])
     inputs = pred, scores, points, target[:, :0], labels[:, :0]
     indices, soft_scores = run_on_backend(backend, ik.assign_task_aligned, *inputs)

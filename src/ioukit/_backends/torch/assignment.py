@@ -71,13 +71,16 @@ def assign_anchors(
     operands = pred[:, None], target[:, :, None], points[None, None]
     shape = batch_size, target_count, anchor_count
     grid = PairGrid(program, parameters, shape, (*operands, scores[:, None]), labels[..., None])
-    _, claims = _select_top_k(grid._replace(row_mask=valid, field=_ALIGNMENT), rule.top_k)
-    # Slot 0 receives the claims of index -1.
-    slots, claimants = claims.flatten(1) + 1, torch.arange(target_count, device=pred.device)
-    claimants = claimants[:, None].expand_as(claims).flatten(1)
-    unclaimed = slots.new_full((batch_size, anchor_count + 1), -1)
+    _, selected_anchors = _select_top_k(grid._replace(row_mask=valid, field=_ALIGNMENT), rule.top_k)
+    # Slot 0 receives each selection of index -1.
+    slots, selecting_targets = (
+        selected_anchors.flatten(1) + 1,
+        torch.arange(target_count, device=pred.device),
+    )
+    selecting_targets = selecting_targets[:, None].expand_as(selected_anchors).flatten(1)
+    unselected = slots.new_full((batch_size, anchor_count + 1), -1)
     first, last = (
-        unclaimed.scatter_reduce(1, slots, claimants, reduction, include_self=False)[:, 1:]
+        unselected.scatter_reduce(1, slots, selecting_targets, reduction, include_self=False)[:, 1:]
         for reduction in ("amin", "amax")
     )
     has_conflict = first != last
@@ -93,8 +96,8 @@ def assign_anchors(
     )
     indices = torch.where(has_conflict, _select_top_k(transposed, 1)[1][..., 0], first)
 
-    is_assigned, owners = indices >= 0, indices.clamp(min=0)
-    selected = torch.arange(batch_size, device=pred.device)[:, None], owners
+    is_assigned, target_indices = indices >= 0, indices.clamp(min=0)
+    selected = torch.arange(batch_size, device=pred.device)[:, None], target_indices
     own_scores = scores.gather(2, labels[selected][..., None])[..., 0]
     points = points if program.element_ndims[2] else points[:, 0]
     pairs = pred, target[selected], points, own_scores
@@ -103,8 +106,10 @@ def assign_anchors(
 
     def reduce_by_target(x: Tensor) -> Tensor:
         """Return the maximum of a non-negative `x` over the anchors of each anchor's target."""
-        maxima = x.new_zeros((batch_size, target_count)).scatter_reduce(1, owners, x, "amax")
-        return maxima.gather(1, owners)
+        maxima = x.new_zeros((batch_size, target_count)).scatter_reduce(
+            1, target_indices, x, "amax"
+        )
+        return maxima.gather(1, target_indices)
 
     max_alignments = reduce_by_target(alignments)
     soft_scores = alignments / (max_alignments + rule.epsilon) * reduce_by_target(overlaps)

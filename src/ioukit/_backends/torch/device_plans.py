@@ -46,7 +46,7 @@ class _Plans:
         self._dtypes, self._width = [x.dtype for x in operands], program.field_counts[0]
         self._plan_matrix = lru_cache(maxsize=256)(self._plan_matrix_launch)
 
-    def _accepts(self, tensors: Sequence[Any]) -> bool:
+    def _accepts_tensors(self, tensors: Sequence[Any]) -> bool:
         """Subclasses take the general path, as they may declare a box format."""
         first = tensors[0]
         for x, dtype in zip(tensors, self._dtypes, strict=True):
@@ -55,7 +55,7 @@ class _Plans:
         return device_autograd.has_triton_kernels(tensors)
 
     def _make_job(self, tensors: Sequence[Tensor]) -> Job | None:
-        if not self._accepts(tensors):
+        if not self._accepts_tensors(tensors):
             return None
         shape = tensors[0].shape
         job = Job(self._program, self._parameters, shape[:-1])
@@ -71,7 +71,7 @@ class _Plans:
         return job and device_autograd.compute_sum(job, tensors, divisor)
 
     def compute_matrix(self, *tensors: Tensor) -> Tensor | None:
-        if not self._accepts(tensors) or needs_gradient(tensors):
+        if not self._accepts_tensors(tensors) or needs_gradient(tensors):
             return None
         a, b = tensors
         launch = self._plan_matrix(a.shape, a.stride(), b.shape, b.stride())
@@ -93,7 +93,7 @@ class _Plans:
         return self._launch.plan_job(job, self._dtypes[0], layouts, ("elementwise",))
 
     def suppress_greedily(self, limits: tuple[float, float, int], *tensors: Tensor) -> Any:
-        if not self._accepts(tensors):
+        if not self._accepts_tensors(tensors):
             return None
         (threshold, min_score, max_count), (shapes, scores, *groups) = limits, tensors
         count, width = shapes.shape

@@ -13,7 +13,7 @@ from ioukit._measure import Measure, get_formula, get_parameter_values
 from ioukit._measure.batches import (
     flatten_batch,
     get_batch_shape,
-    validate_mask,
+    validate_padding_mask,
     validate_per_shape,
 )
 from ioukit._measure.programs import cache_per_formula, get_pair_program
@@ -157,7 +157,7 @@ def match_with_cost(
     backend, pred, target = source.backend, source.a, source.b
     xp, item_ndim = backend.xp, shape_format.element_ndim + 1
     query_count = pred.shape[-item_ndim]
-    valid = validate_mask(backend, valid, target, "target", shape_format)
+    valid = validate_padding_mask(backend, valid, target, "target", shape_format)
     arrays = {"pred": (pred, item_ndim), "target": (target, item_ndim), "valid": (valid, 1)}
     if extra_cost is not None:
         extra_cost = _validate_extra_cost(backend, extra_cost, pred, query_count, valid.shape[-1])

@@ -68,13 +68,16 @@ def _compress_matrix(values: Array, threshold: float) -> tuple[Array, Array, Arr
 
 
 @jit_inline
-def _find_nearest(visited: Array, start: int, stop: int, distances: Array, owners: Array) -> int:
+def _find_nearest(
+    visited: Array, start: int, stop: int, distances: Array, matched_rows: Array
+) -> int:
     """Return the position of the nearest column. Of equal distances, a free column is first."""
     nearest = start
     for position in range(start + 1, stop):
         column, other = visited[position], visited[nearest]
         if distances[column] < distances[other] or (
-            distances[column] == distances[other] and owners[column] < 0 <= owners[other]
+            distances[column] == distances[other]
+            and matched_rows[column] < 0 <= matched_rows[other]
         ):
             nearest = position
     return nearest
@@ -96,10 +99,10 @@ def _advance_solver(
     of its edge minus its column's dual.
     """
     duals, distances, matched_costs = floats[0], floats[1], floats[2]
-    owners, predecessors, edges = integers[0], integers[1], integers[2]
+    matched_rows, predecessors, edges = integers[0], integers[1], integers[2]
     visited, is_scanned = integers[3], integers[4]
-    for j in range(len(owners) if new_row == 0 else 0):
-        duals[j], distances[j], owners[j], is_scanned[j] = 0, np.inf, -1, False
+    for j in range(len(matched_rows) if new_row == 0 else 0):
+        duals[j], distances[j], matched_rows[j], is_scanned[j] = 0, np.inf, -1, False
     while new_row < len(offsets) - 1 and budget > 0:
         # Dijkstra's algorithm. `visited` holds the scanned columns, and then the frontier.
         scanned_count = visited_count = 0
@@ -118,14 +121,14 @@ def _advance_solver(
                         visited_count += 1
                     distances[j], predecessors[j], edges[j] = distance, column, edge
             budget -= 1 + offsets[row + 1] - offsets[row] + visited_count - scanned_count
-            nearest = _find_nearest(visited, scanned_count, visited_count, distances, owners)
+            nearest = _find_nearest(visited, scanned_count, visited_count, distances, matched_rows)
             if scanned_count == visited_count or distances[visited[nearest]] >= shortest:
                 column = released_column
                 break
             column = visited[nearest]
             visited[nearest], visited[scanned_count] = visited[scanned_count], column
             scanned_count += 1
-            is_scanned[column], row = True, owners[column]
+            is_scanned[column], row = True, matched_rows[column]
             if row < 0:
                 shortest = distances[column]
             else:
@@ -137,7 +140,7 @@ def _advance_solver(
             distances[j], is_scanned[j] = np.inf, False
         while column >= 0:
             previous = predecessors[column]
-            owners[column] = owners[previous] if previous >= 0 else new_row
+            matched_rows[column] = matched_rows[previous] if previous >= 0 else new_row
             matched_costs[column] = costs[edges[column]]
             column = previous
         new_row += 1
@@ -145,17 +148,17 @@ def _advance_solver(
 
 
 @jit
-def _split_matches(owners: Array, row_count: int) -> Matching:
+def _split_matches(matched_rows: Array, row_count: int) -> Matching:
     column_of_row, match_count = np.empty(row_count, np.int64), 0
     for row in range(row_count):
         column_of_row[row] = -1
-    for column in range(len(owners)):
-        if owners[column] >= 0:
-            column_of_row[owners[column]] = column
+    for column in range(len(matched_rows)):
+        if matched_rows[column] >= 0:
+            column_of_row[matched_rows[column]] = column
             match_count += 1
     matches = np.empty((match_count, 2), np.int64)
     rows = np.empty(row_count - match_count, np.int64)
-    columns = np.empty(len(owners) - match_count, np.int64)
+    columns = np.empty(len(matched_rows) - match_count, np.int64)
     count = 0
     for row in range(row_count):
         if column_of_row[row] >= 0:
@@ -164,8 +167,8 @@ def _split_matches(owners: Array, row_count: int) -> Matching:
         else:
             rows[row - count] = row
     count = 0
-    for column in range(len(owners)):
-        if owners[column] < 0:
+    for column in range(len(matched_rows)):
+        if matched_rows[column] < 0:
             columns[count] = column
             count += 1
     return matches, rows, columns

@@ -15,7 +15,7 @@ from ioukit._measure.batches import (
     flatten_batch,
     get_batch_shape,
     get_shape_count,
-    validate_mask,
+    validate_padding_mask,
     validate_per_shape,
 )
 from ioukit._measure.calls import prepare_pair
@@ -131,7 +131,7 @@ def assign_task_aligned(
             f"points must have shape ({anchor_count}, {shape_format.dimensions}), with one point "
             f"for each shape in pred; got {tuple(points.shape)}"
         )
-    valid = validate_mask(backend, valid, target, "target", shape_format)
+    valid = validate_padding_mask(backend, valid, target, "target", shape_format)
     labels = validate_per_shape(backend, labels, "labels", target, "target", shape_format)
     batch_shape = get_batch_shape(
         pred=(pred, item_ndim),

@@ -60,17 +60,17 @@ def advance_greedy_nms(
     locality than score order. `state` is four integers, initially 0.
     """
     items, (stack, first, second, values) = tree[2], workspace
-    leaf, depth, count, evaluated_count = state[0], state[1], state[2], state[3]
+    leaf, path_length, count, evaluated_count = state[0], state[1], state[2], state[3]
     max_pair_count = max(budget // pair_cost, _MIN_PAIR_COUNT)
     while leaf * NODE_CAPACITY < len(items) and budget > 0:
         budget -= NODE_COST
-        if not depth:
+        if not path_length:
             path[0] = find_lowest_item(tree, leaf)
-            depth, leaf = (0, leaf + 1) if path[0] < 0 else (1, leaf)
+            path_length, leaf = (0, leaf + 1) if path[0] < 0 else (1, leaf)
             continue
-        slot = suppressor = path[depth - 1]
+        slot = suppressor = path[path_length - 1]
         if not is_occupied(tree, slot):
-            depth -= 1
+            path_length -= 1
             continue
         if evaluated_count == count:  # no candidates are pending from the previous call
             overlap_count, visit_count = find_overlapping_slots(tree, tree, slot, stack, second, 0)
@@ -90,15 +90,15 @@ def advance_greedy_nms(
             is_better = (values[k] > threshold) & (items[first[k]] < items[suppressor])
             suppressor = first[k] if is_better else suppressor
         if suppressor != slot:
-            path[depth] = suppressor
-            depth += 1
+            path[path_length] = suppressor
+            path_length += 1
             continue
         is_kept[items[slot]] = True
         remove_slot(tree, slot)
         for k in range(count):
             if values[k] > threshold:
                 remove_slot(tree, second[k])
-    state[0], state[1], state[2], state[3] = leaf, depth, count, evaluated_count
+    state[0], state[1], state[2], state[3] = leaf, path_length, count, evaluated_count
     return bool(leaf * NODE_CAPACITY >= len(items))
 
 

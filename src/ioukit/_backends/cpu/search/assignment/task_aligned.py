@@ -23,7 +23,7 @@ _POINTS_PER_BLOCK = 16
 """Consecutive anchors are neighbours, so one test of their bounding box usually rejects all."""
 _CHUNK_SIZE = 512
 """How many anchors are gathered for one call of the kernel."""
-_BEST, _CLAIMED = 0, 1
+_BEST, _SELECTED = 0, 1
 """An anchor records the target that it overlaps most, and the one whose top-k contains it."""
 _CONFLICT = -2
 
@@ -54,7 +54,10 @@ def assign_anchors(
         )
         operands = chunk[0], target[i, :1], *chunk[1:]
         kernel = bind_kernel(rule.program, rule.parameters, Loop.ELEMENTWISE, operands)
-        owners, metrics = np.full((2, anchor_count), -1), np.empty((2, anchor_count, 2), dtype)
+        target_indices, metrics = (
+            np.full((2, anchor_count), -1),
+            np.empty((2, anchor_count, 2), dtype),
+        )
         heap = np.empty(rule.top_k, dtype), np.empty(rule.top_k, np.int64)
         candidates = np.empty(anchor_count + 1, np.int64), np.empty(anchor_count, dtype)
         anchor_data = pred[i], scores[i], points, block_bounds
@@ -62,11 +65,21 @@ def assign_anchors(
         (targets,) = np.nonzero(valid[i])
         for start in range(0, len(targets), target_step):
             block = targets[start : start + target_step]
-            _claim_anchors(
-                kernel, block, anchor_data, target_data, chunk, heap, candidates, owners, metrics
+            _select_anchors(
+                kernel,
+                block,
+                anchor_data,
+                target_data,
+                chunk,
+                heap,
+                candidates,
+                target_indices,
+                metrics,
             )
         maxima = np.zeros((valid.shape[1], 2))
-        _resolve_claims(owners, metrics, maxima, rule.epsilon, indices[i], soft_scores[i])
+        _resolve_conflicts(
+            target_indices, metrics, maxima, rule.epsilon, indices[i], soft_scores[i]
+        )
 
     thread_pool.run_parallel([partial(assign_image, i) for i in range(batch_size)])
     return indices, soft_scores
@@ -112,7 +125,7 @@ def _gather_rows(source: Array, rows: Array, out: Array) -> None:
 
 
 @jit
-def _claim_anchors(
+def _select_anchors(
     kernel: Array,
     targets: Array,
     anchor_data: tuple[Array, Array, Array, Array],
@@ -120,10 +133,10 @@ def _claim_anchors(
     chunk: tuple[Array, ...],
     heap: tuple[Array, Array],
     candidates: tuple[Array, Array],
-    owners: Array,
+    target_indices: Array,
     metrics: Array,
 ) -> None:
-    """Update each anchor's `owners`, and their `metrics` (alignment, overlap), with `targets`."""
+    """Update `target_indices`, and their `metrics` (alignment, overlap), with `targets`."""
     pred, scores, points, block_bounds = anchor_data
     shapes, bounds, labels = target_data
     chunk_pred, chunk_points, chunk_scores, outputs = chunk
@@ -143,28 +156,37 @@ def _claim_anchors(
             run_kernel(kernel, len(rows))
             for i in range(len(rows)):
                 anchor, alignment, overlap = np.uint64(rows[i]), outputs[i, 0], outputs[i, 1]
-                if overlap > (metrics[_BEST, anchor, 1] if owners[_BEST, anchor] >= 0 else -1):
-                    owners[_BEST, anchor] = target
+                if overlap > (
+                    metrics[_BEST, anchor, 1] if target_indices[_BEST, anchor] >= 0 else -1
+                ):
+                    target_indices[_BEST, anchor] = target
                     metrics[_BEST, anchor, 0], metrics[_BEST, anchor, 1] = alignment, overlap
                 if alignment > top_alignments[0]:
                     overlaps[start + i] = overlap
                     replace_worst(top_alignments, top_slots, len(top_slots), alignment, start + i)
         for i in range(len(top_slots)):
             if top_slots[i] >= 0:
-                claimed = anchors[top_slots[i]]
-                owners[_CLAIMED, claimed] = target if owners[_CLAIMED, claimed] == -1 else _CONFLICT
-                metrics[_CLAIMED, claimed, 0] = top_alignments[i]
-                metrics[_CLAIMED, claimed, 1] = overlaps[top_slots[i]]
+                selected = anchors[top_slots[i]]
+                target_indices[_SELECTED, selected] = (
+                    target if target_indices[_SELECTED, selected] == -1 else _CONFLICT
+                )
+                metrics[_SELECTED, selected, 0] = top_alignments[i]
+                metrics[_SELECTED, selected, 1] = overlaps[top_slots[i]]
 
 
 @jit
-def _resolve_claims(
-    owners: Array, metrics: Array, maxima: Array, epsilon: float, indices: Array, soft_scores: Array
+def _resolve_conflicts(
+    target_indices: Array,
+    metrics: Array,
+    maxima: Array,
+    epsilon: float,
+    indices: Array,
+    soft_scores: Array,
 ) -> None:
     """Fill `indices` and `soft_scores`. `maxima`, each target's highest metrics, starts at 0."""
     for anchor in range(len(indices)):
-        record = _BEST if owners[_CLAIMED, anchor] == _CONFLICT else _CLAIMED
-        target = indices[anchor] = owners[record, anchor]
+        record = _BEST if target_indices[_SELECTED, anchor] == _CONFLICT else _SELECTED
+        target = indices[anchor] = target_indices[record, anchor]
         soft_scores[anchor] = 0
         if target >= 0:
             soft_scores[anchor] = metrics[record, anchor, 0]
