@@ -61,7 +61,8 @@ def generate_cases() -> Iterator[Case]:
     yield Case("nms, mosaic", 1_000_000, make_mosaic_workload, 1_000_000)
     for count in 3000, 30_000:
         yield Case("rotated nms", count, _make_rotated_nms_workload, count)
-    yield Case("best", (57_600, 20), _make_best_workload, 57_600, 20)
+    for counts in (100, 100), (3000, 3000), (57_600, 20):
+        yield Case("best", counts, _make_best_workload, *counts)
     yield Case("pairs", (1_000_000, 1_000_000), _make_pairs_workload, 1_000_000)
 
 

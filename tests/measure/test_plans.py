@@ -154,3 +154,14 @@ def test_many_short_rows(column_count):
     a, b = np.resize(A, (9000, 5, 4)), np.resize(B, (9000, column_count, 4))
     expected = ik.iou(*[x.reshape(-1, 4) for x in np.broadcast_arrays(a[:, :, None], b[:, None])])
     assert_array_equal(ik.iou.pairwise(a, b).ravel(), expected)
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, torch.from_numpy])
+def test_a_planned_best_equals_the_search(as_array, monkeypatch):
+    measure, b_with_nan = make_measure(), np.concatenate([B[:1] * np.nan, B])
+    for a, b in [(A, B), (A[None], B[None]), (A, b_with_nan), (A, B[:0]), (A, B[[0, 0]])] * 2:
+        actual = measure.best(as_array(a), as_array(b))
+        for x, expected in zip(actual, measure.topk(a, b, 1), strict=True):
+            assert_array_equal(x, expected[..., 0], strict=True)
+    monkeypatch.delattr(validation, "validate_shapes")
+    assert_array_equal(measure.best(as_array(B), as_array(B))[1], np.arange(len(B)))

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 
 type Parameters = tuple[float, ...]
 type ScatterReduction = Literal["amax", "amin", "prod", "sum"]
-type PlanKind = Literal["elementwise", "matrix", "sum", "nms"]
+type PlanKind = Literal["elementwise", "matrix", "best", "sum", "nms"]
 type Plan = Callable[..., Any]
 """A whole call, resolved for some dtypes and ranks. It returns None for arguments that differ.
 
 It takes the operands. A "sum" first takes the divisor, and "nms" (threshold, min_score, max_keep).
+A "best" returns the maximum of each row of the matrix, and its column.
 """
 
 OPERATORS: dict[str, Callable[..., Any]] = {}

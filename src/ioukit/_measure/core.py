@@ -131,7 +131,7 @@ class Measure:
         >>> ik.iou([[0, 0, 2, 2], [0, 0, 4, 2]], [0, 0, 2, 2])
         array([1. , 0.5])
         """
-        if (plan := self._plans.find(("call", fmt), a)) and (result := plan(a, b)) is not None:
+        if (result := self._plans.run(("call", fmt), (a, b))) is not None:
             return result
         if isinstance(a, Shape):  # inside another formula
             return self._formula.compute_value(a, b, self._parameters)
@@ -173,11 +173,7 @@ class Measure:
         array([[1. , 0. ],
                [0.5, 0.5]])
         """
-        if (
-            out is None
-            and (plan := self._plans.find(fmt, a))
-            and (result := plan(a, b)) is not None
-        ):
+        if out is None and (result := self._plans.run(fmt, (a, b))) is not None:
             return result
         shape_format = get_format(fmt, ".pairwise", a)
         if shape_format.is_mask:
@@ -185,8 +181,8 @@ class Measure:
         arguments = a, b
         backend, a, b, dtype = prepare_pair(a, b, "a", "b", shape_format)
         # Promoted operands may match a plan. Only the general path writes a narrower result.
-        plan = self._plans.find(fmt, a) if out is None and a.dtype == dtype else None
-        if plan and (result := plan(a, b)) is not None:
+        is_planned = out is None and a.dtype == dtype
+        if is_planned and (result := self._plans.run(fmt, (a, b))) is not None:
             return result
         program = get_pair_program(self._formula.key, shape_format.name)
         get_shape = partial(validation.get_matrix_shape, a, b, shape_format)
@@ -235,8 +231,11 @@ class Measure:
         >>> ik.iou.best([[0, 0, 2, 2], [2, 0, 4, 2]], [[0, 0, 4, 2], [0, 0, 2, 2]])
         (array([1. , 0.5]), array([1, 0]))
         """
-        shape_format = get_format(fmt, ".best", a)
-        return matching.find_best(self._formula, self._parameters, a, b, shape_format, valid)
+        result: tuple[Any, Any] | None
+        if valid is None and (result := self._plans.run(("best", fmt), (a, b))):
+            return result
+        arguments = a, b, get_format(fmt, ".best", a), valid
+        return matching.find_best(self._formula, self._parameters, *arguments, self._plans)
 
     @overload
     def topk(

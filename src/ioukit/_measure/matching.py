@@ -4,28 +4,46 @@ import math
 from typing import Any
 
 from ioukit._backends.pairwise import PairSource
+from ioukit._backends.protocol import Parameters
 from ioukit._geometry.formats import Format
 from ioukit._measure.batches import flatten_batch, get_batch_shape, validate_padding_mask
-from ioukit._measure.programs import Formula
+from ioukit._measure.plans import PlanCache
+from ioukit._measure.programs import Formula, get_pair_program
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import prepare_source
 from ioukit._utils.validation import validate_integer, validate_number
 
 
 def find_best(
-    formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format, valid: Any = None
+    formula: Formula,
+    parameters: Parameters,
+    a: Any,
+    b: Any,
+    fmt: Format,
+    valid: Any,
+    plans: PlanCache,
 ) -> tuple[Any, Any]:
     formula.check_ranks(".best")
-    values, indices = find_top_k(formula, parameters, a, b, fmt, 1, valid)
+    source = prepare_source(a, b, ("a", "b"), fmt, "..., N")
+    if not fmt.is_mask:
+        program = get_pair_program(formula.key, fmt.name)
+        plans.add(("best", fmt.name), "best", program, (source.a, source.b), parameters)
+    values, indices = _select_top_k(formula, parameters, source, fmt, 1, valid)
     return values[..., 0], indices[..., 0]
 
 
 def find_top_k(
-    formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format, k: int, valid: Any
+    formula: Formula, parameters: Parameters, a: Any, b: Any, fmt: Format, k: int, valid: Any
 ) -> tuple[Any, Any]:
-    """Return values and indices as (..., N, k)."""
     formula.check_ranks(".topk")
     k, source = validate_integer(k, "k", minimum=0), prepare_source(a, b, ("a", "b"), fmt, "..., N")
+    return _select_top_k(formula, parameters, source, fmt, k, valid)
+
+
+def _select_top_k(
+    formula: Formula, parameters: Parameters, source: PairSource, fmt: Format, k: int, valid: Any
+) -> tuple[Any, Any]:
+    """Return values and indices as (..., N, k)."""
     backend, xp, a, b = source.backend, source.backend.xp, source.a, source.b
     item_ndim = fmt.element_ndim + 1
     arrays = {"a": (a, item_ndim), "b": (b, item_ndim)}
@@ -51,7 +69,7 @@ def find_top_k(
 
 
 def find_pairs(
-    formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format, above: float
+    formula: Formula, parameters: Parameters, a: Any, b: Any, fmt: Format, above: float
 ) -> tuple[Any, Any, Any]:
     formula.check_ranks(".pairs")
     source = prepare_source(a, b, ("a", "b"), fmt, "N")

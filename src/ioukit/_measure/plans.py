@@ -40,6 +40,14 @@ class PlanCache:
         except (AttributeError, TypeError):  # not an array, or an unhashable option
             return None
 
+    def run(self, options: Hashable, operands: Sequence[Any], *leading_arguments: Any) -> Any:
+        """Return the call's result, or None if it needs the general path."""
+        plan = self.find(options, operands[0])
+        return plan and plan(*leading_arguments, *operands)
+
+    def _store(self, options: Hashable, x: Any, plan: Plan) -> None:
+        self._plans[options, x.dtype, x.ndim, x.device, SWITCH.revision] = plan
+
     def add(
         self,
         options: Hashable,
@@ -53,7 +61,7 @@ class PlanCache:
             return None
         x, plan = operands[0], self.find(options, operands[0])
         if plan is None and (plan := get_backend(x).make_plan(kind, program, operands, parameters)):
-            self._plans[options, x.dtype, x.ndim, x.device, SWITCH.revision] = plan
+            self._store(options, x, plan)
         return plan
 
     def add_for_pair(
@@ -71,8 +79,7 @@ class PlanCache:
             return
         # With equal dtypes, only one that is never a working dtype is promoted, so the key is free.
         if x.dtype == y.dtype != operands[0].dtype:
-            key = options, x.dtype, x.ndim, x.device, SWITCH.revision
-            self._plans[key] = _make_promoting_plan(plan, kind, x)
+            self._store(options, x, _make_promoting_plan(plan, kind, x))
 
 
 def _make_promoting_plan(plan: Plan, kind: PlanKind, example: Any) -> Plan:

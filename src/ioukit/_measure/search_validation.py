@@ -7,8 +7,8 @@ import numpy as np
 from ioukit._backends import Backend, get_backend
 from ioukit._backends.pairwise import PairSource
 from ioukit._geometry.formats import Format
+from ioukit._measure import validation
 from ioukit._measure.masks import pair_masks
-from ioukit._measure.validation import validate_shapes
 
 type LeadingAxes = Literal["N", "B, N", "..., N"]
 
@@ -23,8 +23,8 @@ def prepare_source(
         source: PairSource = MaskSource(pair_masks(a, b, names, fmt, like))
     else:
         backend = get_backend(a)
-        first = validate_shapes(backend, a, names[0], fmt)
-        second = first if b is a else validate_shapes(backend, b, names[1], fmt, first)
+        first = validation.validate_shapes(backend, a, names[0], fmt)
+        second = first if b is a else validation.validate_shapes(backend, b, names[1], fmt, first)
         source = PairSource(backend, first, second)
     check_leading_axes(source.a, a, names[0], fmt, axes)
     check_leading_axes(source.b, b, names[1], fmt, axes)

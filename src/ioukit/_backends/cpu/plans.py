@@ -106,7 +106,7 @@ def is_supported(kind: PlanKind, program: Program, operands: Sequence[Any]) -> b
     shape = operands[0].shape
     if program.list_inputs:
         return False
-    if kind == "matrix":
+    if kind in ("matrix", "best"):
         return bool(2 <= len(shape) == operands[1].ndim <= 3)
     if kind == "nms":
         return bool(shape[0] <= _get_max_nms_count(program))
@@ -120,8 +120,13 @@ def make_plan(
     if not is_supported(kind, program, operands):
         return None
     itemsize, scalar_type = operands[0].itemsize, operands[0].dtype.type
-    if kind == "matrix":
-        return partial(plan_matrix(program, itemsize, operands[0].ndim == 3), parameters)
+    if kind in ("matrix", "best"):
+        compute_matrix = partial(plan_matrix(program, itemsize, operands[0].ndim == 3), parameters)
+        if kind == "matrix":
+            return compute_matrix
+        from ioukit._backends.cpu.search.assignment import top_k  # imports Numba
+
+        return partial(top_k.find_best_in_matrix, compute_matrix)
     if kind == "nms":
         native, no_groups = plan_nms(program, itemsize, len(operands) == 3), (_NO_GROUPS,)
 

@@ -170,7 +170,13 @@ def make_plan(
         result = array_plan(limits, *map(to_dlpack, tensors)) if _can_plan(tensors) else None
         return None if result is None else torch.from_numpy(result)
 
-    return compute_pairwise if kind == "matrix" else suppress
+    def find_best(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor] | None:
+        if not _can_plan((a, b)) or needs_gradient((a, b)):
+            return None
+        result = array_plan(view_as_numpy(a), to_dlpack(b))
+        return result and (torch.from_numpy(result[0]), torch.from_numpy(result[1]))
+
+    return compute_pairwise if kind == "matrix" else find_best if kind == "best" else suppress
 
 
 class _FusedFunction(torch.autograd.Function):

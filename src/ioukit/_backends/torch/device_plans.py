@@ -32,7 +32,7 @@ def make_plan(
         "sum": plans.compute_sum,
         "nms": plans.suppress_greedily,
     }
-    return by_kind[kind]
+    return by_kind.get(kind)
 
 
 class _Plans:

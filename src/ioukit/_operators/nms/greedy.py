@@ -84,7 +84,7 @@ def nms(
     plans, key = get_plan_cache(options.measure), ("nms", fmt, groups is None)
     limits = options.threshold, options.min_score, options.max_keep
     operands = (boxes, scores) if groups is None else (boxes, scores, groups)
-    if (plan := plans.find(key, boxes)) and (kept := plan(limits, *operands)) is not None:
+    if (kept := plans.run(key, operands, limits)) is not None:
         return kept
     detections = validate_detections(boxes, scores, groups, options.fmt)
     if options.fmt.is_mask:  # call plans and the operator take coordinates
