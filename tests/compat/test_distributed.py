@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.adapters import OFFLINE_ENVIRONMENT, ROOT
+from tests.support.coco_loops import load_coco, make_predictions, run_reference_loop
 
 pytestmark = [
     pytest.mark.slow,
@@ -52,6 +53,14 @@ def test_wise_iou_survives_a_rank_without_boxes(tmp_path):
             assert first[name]["mean"] == second[name]["mean"], name
         if name != "Detr with LayerDrop":  # only there does the second rank have boxes
             assert first[name]["mean"] == pytest.approx(first[name]["single_process_mean"]), name
+
+
+def test_coco_evaluator_counts_padded_images_once(tmp_path):
+    first, second = run_two_ranks(tmp_path, "-m", "tests.compat.coco_evaluator_rank", tmp_path)
+    truth, predictions = make_predictions(seed=2, image_count=11)
+    for iou_type in "bbox", "segm":
+        expected = run_reference_loop(load_coco(truth), [predictions], iou_type).stats
+        assert first[iou_type] == second[iou_type] == pytest.approx(expected, abs=1e-12)
 
 
 def test_yolo_workers_train_with_a_measure_from_main(tmp_path):

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from ioukit._utils.typing import Array
+from ioukit.compat._coco_arrays import compute_coco_arrays
 from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, Dataset
 from ioukit.evaluation._diagnose.outcomes import Outcomes
-from ioukit.evaluation._match.greedy import ClassScore
 from ioukit.evaluation._result import Evaluation
 from ioukit.evaluation._score import Scores, score_dataset
 from ioukit.evaluation._score.settings import Settings
@@ -67,49 +67,10 @@ def _merge_classes(dataset: Dataset) -> Dataset:
 
 
 def _compute_extended_summary(scores: Scores, limits: Sequence[int]) -> dict[str, Any]:
-    """Return COCOeval's arrays, for T thresholds, R recalls, K classes, A areas and M limits."""
-    dataset, settings, outcomes = scores.dataset, scores.settings, Outcomes(scores, 0)
-    area_ranges = list(settings.protocol.area_ranges.values())
-    recalls = np.array(settings.recall_points)
-    shape = len(settings.thresholds), len(recalls), len(dataset.classes)
-    precision, confidence = np.full((2, *shape, len(area_ranges), len(limits)), -1.0)
-    recall = precision[:, 0].copy()
-    areas = outcomes.search.geometry.detections.areas
-    if areas is None:  # the shapes have no metrics by size
-        area_ranges, areas = area_ranges[:1], np.zeros(len(dataset.detections))
-    for (a, (low, high)), (m, limit) in product(enumerate(area_ranges), enumerate(limits)):
-        protocol = replace(settings.protocol, area_ranges={"": (low, high)})
-        selected = replace(settings, protocol=protocol, max_detections=limit)
-        is_in_range = (low <= areas) & (areas <= high)
-        for k, score in enumerate(score_dataset(dataset, selected).by_class):
-            if score.is_counted.any():
-                curves = _sample_curves(score, is_in_range, dataset.scores, recalls)
-                precision[:, :, k, a, m], confidence[:, :, k, a, m] = curves
-                recall[:, k, a, m] = score.recall[0]
-    return {
-        "ious": _compute_overlap_matrices(outcomes),
-        "precision": torch.from_numpy(precision),
-        "recall": torch.from_numpy(recall),
-        "scores": torch.from_numpy(confidence),
-    }
-
-
-def _sample_curves(
-    score: ClassScore, is_in_range: Array, confidences: Array, recalls: Array
-) -> Array:
-    """Return the interpolated precision and the score at each recall, as (2, T, R)."""
-    rows = score.detection_rows
-    samples = np.zeros((2, score.matched_objects.shape[1], len(recalls)))
-    for t, matches in enumerate(score.matched_objects.T):
-        objects = np.full(len(rows), -1)
-        objects[score.candidate_indices] = matches
-        true_counts = ((objects >= 0) & score.is_counted[objects]).cumsum()
-        false_counts = ((objects < 0) & is_in_range[rows]).cumsum()
-        precision = true_counts / (true_counts + false_counts).clip(1)
-        curves = np.zeros((2, len(rows) + 1))
-        curves[:, :-1] = np.maximum.accumulate(precision[::-1])[::-1], confidences[rows]
-        samples[:, t] = curves[:, np.searchsorted(true_counts / score.is_counted.sum(), recalls)]
-    return samples
+    area_ranges = list(scores.settings.protocol.area_ranges.values())
+    arrays = compute_coco_arrays(scores.dataset, scores.settings, area_ranges, limits)
+    overlaps = _compute_overlap_matrices(Outcomes(scores, 0))
+    return {"ious": overlaps, **{key: torch.from_numpy(x) for key, x in arrays.items()}}
 
 
 def _compute_overlap_matrices(outcomes: Outcomes) -> dict[tuple[int, Any], Any]:

@@ -1,6 +1,5 @@
 """`ik.AveragePrecision`."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, Unpack
@@ -14,7 +13,13 @@ from ioukit.evaluation._data.shapes import resolve_fmt
 from ioukit.evaluation._match.geometry import check_measure
 from ioukit.evaluation._read import arrays
 from ioukit.evaluation._result import Evaluation
-from ioukit.evaluation._samples import Sample, build_dataset, copy_samples, interleave_shards
+from ioukit.evaluation._samples import (
+    Sample,
+    build_dataset,
+    copy_samples,
+    gather_objects,
+    interleave_shards,
+)
 from ioukit.evaluation._score import score_dataset
 from ioukit.evaluation._score.protocols import LVIS
 from ioukit.evaluation._score.settings import Settings, check_same_settings
@@ -114,10 +119,8 @@ class AveragePrecision:
             The same result as `ik.evaluate` gives for these images.
         """
         samples = self._samples
-        distributed = sys.modules.get("torch.distributed")
-        if gather and distributed and distributed.is_available() and distributed.is_initialized():
-            states: list[Any] = [None] * distributed.get_world_size(group)
-            distributed.all_gather_object(states, (self._describe(), samples), group)
+        if gather:
+            states = gather_objects((self._describe(), samples), group)
             for description, _ in states:
                 check_same_settings(self._describe(), description, "the metrics of all ranks")
             samples = interleave_shards([shard for _, shard in states])

@@ -1,5 +1,6 @@
 """Images that a metric accumulates batch by batch."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any
@@ -47,6 +48,16 @@ def build_dataset(samples: Sequence[Sample], fmt: str) -> Dataset:
     detections = arrays.stack_images([x for x, _ in samples], "preds", "detection", fmt)
     pair_inputs(ground_truth, detections)
     return align_inputs(ground_truth, detections, {})
+
+
+def gather_objects[T](local: T, group: Any = None) -> list[T]:
+    """Return the object of each rank of `torch.distributed`, or only this one outside it."""
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return [local]
+    gathered = [local] * int(distributed.get_world_size(group))
+    distributed.all_gather_object(gathered, local, group)
+    return gathered
 
 
 def interleave_shards(shards: list[list[Sample]]) -> list[Sample]:
