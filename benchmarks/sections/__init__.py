@@ -15,6 +15,7 @@ EXTENDED_SECTIONS = (
     "postprocessing",
     "diagnosis",
     "masks",
+    "poses",
     "layouts",
     "first_call",
 )

@@ -7,6 +7,7 @@ from numpy import nan
 from numpy.testing import assert_allclose
 
 import ioukit as ik
+from tests.support.sweeps import mark_slow, sweep_torch_backends
 
 each_array_type = pytest.mark.parametrize("make_array", [np.array, torch.tensor])
 
@@ -41,8 +42,26 @@ def test_half_precision_areas_do_not_overflow():
     assert poses[4].item() == pytest.approx(530_000)
 
 
-def test_gradients_equal_finite_differences():
-    points = torch.rand(2, 3, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("width", [3, *mark_slow([2])])
+@pytest.mark.parametrize("given", [(), *mark_slow([("boxes",), ("areas",), ("boxes", "areas")])])
+@sweep_torch_backends
+def test_the_kernel_for_training_equals_array_operations(torch_backend, width, given):
+    random = np.random.default_rng(0)
+    keypoints = random.normal(size=(2, 9, 6, width))
+    if width == 3:
+        keypoints[0, 0, :, 2], keypoints[0, 1, 0], keypoints[0, 2, 0] = 0, nan, [nan, 1, 0]
+    arrays = {"boxes": random.normal(size=(9, 4)), "areas": random.normal(size=(2, 1))}
+    options = {name: arrays[name] for name in given}
+    tensors = {name: torch_backend.make_array(x) for name, x in options.items()}
+    actual = ik.make_poses(torch_backend.make_array(keypoints).requires_grad_(), **tensors)
+    assert_allclose(torch_backend.to_numpy(actual), ik.make_poses(keypoints, **options), 1e-15)
+
+
+@pytest.mark.parametrize("count", [3, 33])
+def test_gradients_equal_finite_differences(count):
+    points = torch.rand(
+        1, count, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+    )
     assert torch.autograd.gradcheck(ik.make_poses, points.requires_grad_())
 
 
