@@ -191,6 +191,14 @@ def test_grad_mode_is_read_on_each_call():
             assert measure(a, b) == 8
 
 
+def test_a_repeated_trace_reuses_derived_shapes():
+    body = "x.append((a.scaled(2), ik.parts.make_box(a.centre, b.sides))); k = 1"
+    scope = define_formula("x = []", body)
+    assert scope["custom"](A, B) == scope["custom"](A, B) == 4
+    assert len(scope["x"]) > 2
+    assert len(set(scope["x"])) == 1
+
+
 def test_state_that_only_one_kind_of_shape_reads_is_guarded():
     scope = define_formula("x = [1]", "k = x[0] if len(a.sides) == 1 else 1")
     assert scope["custom"](A, B) == scope["custom"]([0, 4], [0, 6], fmt="interval") == 4

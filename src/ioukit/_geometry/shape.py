@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from ioukit._geometry.interval import Interval, get_enclosing_length
 from ioukit._graph.scalar import Scalar, Value, capped, total
@@ -36,6 +36,17 @@ class RelativeFrame(NamedTuple):
 
 class Shape(ABC):
     """One traced shape. Inverted axes are collapsed, so that its size is never negative."""
+
+    def __init_subclass__(cls) -> None:
+        """Memoize `scaled`, so that a repeated trace gets the same shape and its memoized parts."""
+        scale_shape = cls.scaled
+
+        def get_scaled_shape(self: Any, factor: Value) -> "Shape":
+            shapes: dict[Value, Shape] = vars(self).setdefault("scaled_shapes", {})
+            return shapes.get(factor) or shapes.setdefault(factor, scale_shape(self, factor))
+
+        if "scaled" in vars(cls):
+            cls.scaled = get_scaled_shape  # type: ignore[assignment, method-assign]
 
     @property
     @abstractmethod
