@@ -104,9 +104,19 @@ def compile_quadrilaterals():
     ik.nms(a, a[:, 0, 0], fmt="polygon")
 
 
+def compile_poses():
+    measure = ik.oks.using(sigmas=[0.1] * 5)
+    poses = ik.make_poses(torch.ones(3, 5, 3, requires_grad=True))
+    measure.loss(poses, poses.detach(), fmt="pose").backward()
+    poses = poses.detach()
+    measure.pairwise(poses, poses, fmt="pose")
+    ik.nms(poses, poses[:, 0], measure=measure, fmt="pose")
+
+
 def compile_measures():
     for name, measure in get_registered_measures().items():
         fmt = "cxcywh_rad_cw" if name in ("probiou", "gwd", "kld") else "xyxy"
+        fmt = "pose" if name == "oks" else fmt
         measure = measure.using(image_size=(9, 9)) if name == "mpdiou" else measure
         a = torch.ones(3, FORMATS[fmt].field_count, requires_grad=True)
         measure.loss(a, a.detach(), fmt=fmt).backward()

@@ -81,10 +81,6 @@ class Formula:
         self.key = f"{self.name}:{next(_serial_numbers)}:{self.lineage.key}"
         self.lineage.latest = FORMULAS[self.key] = self
 
-    @property
-    def parameter_names(self) -> range:
-        return range(self.parameter_count)
-
     def bind_parameters(self, parameters: Sequence[Value]) -> Record:
         return [as_number(self.inlined.get(i, x)) for i, x in enumerate(parameters)]
 

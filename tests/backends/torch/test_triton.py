@@ -44,6 +44,7 @@ from tests.support.triton_marks import needs_cuda, on_triton
                 "assignment",
                 "padded_nms",
                 "measures",
+                "poses",
             )
         ],
     ],
