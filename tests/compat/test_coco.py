@@ -15,7 +15,6 @@ from ioukit.compat.coco import COCOeval, CocoEvaluator
 from tests.support.coco_loops import load_coco, make_predictions, run_reference_loop
 from tests.support.coco_scenes import generate_coco, run_pycocotools
 
-
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
 
