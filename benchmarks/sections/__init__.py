@@ -14,6 +14,7 @@ EXTENDED_SECTIONS = (
     "detectors",
     "postprocessing",
     "diagnosis",
+    "epochs",
     "masks",
     "poses",
     "layouts",

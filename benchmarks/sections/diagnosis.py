@@ -1,50 +1,23 @@
-"""Diagnosis at COCO's size, and an epoch of torchmetrics' interface."""
+"""Diagnosis at COCO's size."""
 
 import json
 import sys
 import tempfile
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import hotcoco
 import numpy as np
-import torch
-from torchmetrics import Metric
-from torchmetrics.detection import MeanAveragePrecision as ReferenceMetric
 
 import ioukit as ik
 from benchmarks import profiling
 from benchmarks.evaluation import write_files
 from benchmarks.runner import Options
 from benchmarks.tables import format_duration, format_ratio, print_header, print_row
-from ioukit.compat.torchmetrics import MeanAveragePrecision
 
-TITLE = "Diagnosis and torchmetrics"
+TITLE = "Diagnosis"
 
 _IMAGE_COUNT = 5000
-_EPOCH_IMAGE_COUNT = 1000
-"""torchmetrics takes too long on all images."""
-_BATCH_SIZE = 16
-
-Images = list[dict[str, torch.Tensor]]
-
-
-def _group_records(records: list[dict], keys: dict[str, str]) -> Images:
-    groups = defaultdict(list)
-    for record in records:
-        groups[record["image_id"]].append(record)
-    return [
-        {key: torch.tensor([x[field] for x in groups[image]]) for key, field in keys.items()}
-        for image in range(1, _EPOCH_IMAGE_COUNT + 1)
-    ]
-
-
-def _run_epoch(metric: Metric, preds: Images, target: Images) -> list[float]:
-    metric.reset()
-    for start in range(0, len(preds), _BATCH_SIZE):
-        metric.update(preds[start : start + _BATCH_SIZE], target[start : start + _BATCH_SIZE])
-    return [x.item() for key, x in sorted(metric.compute().items()) if key != "classes"]
 
 
 def _time_calls(calls: list[profiling.Call], options: Options) -> np.ndarray:
@@ -53,7 +26,7 @@ def _time_calls(calls: list[profiling.Call], options: Options) -> np.ndarray:
     return np.min([[profiling.time_batch(call, 1) for call in calls] for _ in rounds], axis=0)
 
 
-def _compare_calls(
+def compare_calls(
     work: str, call: profiling.Call, peer: str, peer_call: profiling.Call, options: Options
 ) -> None:
     if not options.pattern.search(work):
@@ -72,29 +45,17 @@ def run_section(options: Options) -> None:
         truth, results = (json.loads(Path(path).read_bytes()) for path in paths)
         result = ik.evaluate(*paths)
         baseline = ik.evaluate(truth, [x for i, x in enumerate(results) if i % 10])
-        keys = {"boxes": "bbox", "labels": "category_id"}
-        preds = _group_records(results, keys | {"scores": "score"})
-        target = _group_records(truth["annotations"], keys | {"iscrowd": "iscrowd"})
         del truth, results  # the garbage collector would scan them during the timings
         print_header("Work", "ioukit", "Fastest peer", "Peer", "Ratio")
 
         dataset = hotcoco.COCO(paths[0])
         evaluator = hotcoco.COCOeval(dataset, dataset.load_res(paths[1]), "bbox")
         evaluator.evaluate()
-        _compare_calls(
+        compare_calls(
             f"Error types, {_IMAGE_COUNT:,} images",
             lambda: sorted(x["count"] for x in result.analyze_errors().values()),
             "hotcoco",
             lambda: sorted(evaluator.tide_errors()["counts"].values()),
-            options,
-        )
-
-        reference = ReferenceMetric("xywh", backend="faster_coco_eval")
-        _compare_calls(
-            f"MeanAveragePrecision epoch, {_EPOCH_IMAGE_COUNT:,} images",
-            partial(_run_epoch, MeanAveragePrecision("xywh"), preds, target),
-            "torchmetrics with faster-coco-eval",
-            partial(_run_epoch, reference, preds, target),
             options,
         )
 
