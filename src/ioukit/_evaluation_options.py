@@ -96,6 +96,8 @@ class ScoringOptions(TypedDict, total=False):
             list of recalls. By default, the protocol's.
         use_crowds: Whether crowd regions are ignored. Otherwise they are ordinary objects, as
             CVAT's brush masks need.
+        use_scores: Whether detections are ranked by their scores. Otherwise they need none, as many
+            pairs as possible are matched, and the metrics are precision, recall and F1.
         class_agnostic: Score all objects and detections as one class, named "all".
         area_ranges: A dict of further ranges of area, with both ends included
             (tiny=0:256,huge=65536:inf). Each adds the metrics AP_name and AR_name.
@@ -108,6 +110,7 @@ class ScoringOptions(TypedDict, total=False):
     inclusive: Annotated[bool | None, Option()]
     recall_points: Annotated[RecallPoints, Option("N", _parse_recall_points)]
     use_crowds: Annotated[bool, Option(default=True)]
+    use_scores: Annotated[bool, Option(default=True)]
     class_agnostic: Annotated[bool, Option(default=False)]
     area_ranges: Annotated[AreaRanges, Option("LIST", _parse_area_ranges)]
 

@@ -86,6 +86,8 @@ def evaluate(
 ) -> None:
     """Compute mAP against ground truth, by COCO, LVIS, VOC or DOTA rules and any measure."""
     plot_path = out or (_DEFAULT_PLOT_PATH if plot else None)
+    if not texts["use_scores"] and (plot_path or baseline):
+        raise ValueError("--plot, --out and --baseline require scores. Omit them, or --no-scores")
     if plot_path:
         _output.validate_output_path(plot_path)
     parsed_measure = parse_measure(measure)
@@ -143,7 +145,7 @@ def _show_progress() -> Iterator[Callable[[str, int, int], None]]:
 def _format_json(result: "Evaluation", errors: bool, comparison: "Comparison | None") -> str:
     output = result.to_dict()
     if errors:
-        output["errors"] = result.analyze_errors()
+        output["errors"] = result.analyze_errors() if result.use_scores else None
         output["worst_images"] = result.find_worst_images()
     if comparison:
         output["comparison"] = comparison._asdict()

@@ -69,6 +69,7 @@ def compare_results(
     for name, result in ("baseline", baseline), ("candidate", candidate):
         if not isinstance(result, Evaluation):
             raise TypeError(f"{name} must be a result of ik.evaluate; got {type(result).__name__}")
+        result._check_scores("compare_results")
     resample_count = validate_integer(
         resample_count, "resample_count", minimum=2, maximum=_MAX_RESAMPLE_COUNT
     )

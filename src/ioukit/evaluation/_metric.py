@@ -12,6 +12,7 @@ from ioukit.evaluation._data.annotations import Id
 from ioukit.evaluation._data.shapes import resolve_fmt
 from ioukit.evaluation._match.geometry import check_measure
 from ioukit.evaluation._read import arrays
+from ioukit.evaluation._read.unscored import fill_scores
 from ioukit.evaluation._result import Evaluation
 from ioukit.evaluation._samples import (
     Sample,
@@ -78,6 +79,8 @@ class AveragePrecision:
             target: Each has "boxes" (M, 4) and "labels" (M,). It may have "iscrowd", "area",
                 "difficult" and "ignore", each (M,), and one "image_id".
         """
+        if not self._settings.options["use_scores"]:
+            preds = fill_scores(preds)
         samples = copy_samples(preds, target, self._fmt, self._settings.protocol.extra_columns)
         batch_ids: set[Id] = set()
         for index, (_, objects) in enumerate(samples):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 from ioukit._utils.names import escape_controls, get_display_name
 from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS
 from ioukit.evaluation._diagnose.confusion import DEFAULT_MIN_SCORE
+from ioukit.evaluation._score.unscored import METRIC_NAMES
 
 if TYPE_CHECKING:
     from ioukit.evaluation._result import Evaluation
@@ -27,14 +28,14 @@ def format_result(result: "Evaluation", escape: Escape = escape_controls) -> str
     """Return the table of classes, the settings, the counts and the summary."""
     lines = [*_format_classes(result, escape), "", *_format_settings(result, escape), ""]
     metrics = cast("dict[str, float | None]", result.summary)
-    for keys in batched(metrics, 6):
+    for keys in batched(metrics if result.use_scores else METRIC_NAMES, 6):
         names = list(map(escape, keys))
         width = max(7, *(len(name) + 2 for name in names))
         lines += [
             "".join(cell.ljust(width) for cell in row).rstrip()
             for row in (names, [_format_metric(metrics[key]) for key in keys])
         ]
-    if (best := result.best_f1())["score"] is not None:
+    if result.use_scores and (best := result.best_f1())["score"] is not None:
         lines.append(
             f"\nBest F1 at {escape(format_condition(result))}: {best['f1']:.3f}, "
             f"keeping scores from {best['score']:g}"
@@ -44,34 +45,37 @@ def format_result(result: "Evaluation", escape: Escape = escape_controls) -> str
 
 def format_diagnosis(result: "Evaluation", escape: Escape) -> str:
     """Return the tables of error types and of the worst images."""
-    rows = [
-        [name, f"{x['count']:,}", _format_metric(x["ap_gain"])]
-        for name, x in result.analyze_errors().items()
-    ]
     lines = [escape(f"Errors at {format_condition(result)}")]
-    lines += _format_table(["Error", "Count", "AP gain"], rows)
+    if result.use_scores:
+        rows = [
+            [name, f"{x['count']:,}", _format_metric(x["ap_gain"])]
+            for name, x in result.analyze_errors().items()
+        ]
+        lines += _format_table(["Error", "Count", "AP gain"], rows)
     if rows := [
         [escape(x["image"]), f"{x['true']:,}", f"{x['false']:,}", f"{x['missed']:,}"]
         for x in result.find_worst_images()
     ]:
-        lines.append(f"\nWorst images, keeping scores from {DEFAULT_MIN_SCORE}")
+        lines.append(
+            "\nWorst images" + f", keeping scores from {DEFAULT_MIN_SCORE}" * result.use_scores
+        )
         lines += _format_table(["Image", "True", "False", "Missed"], rows)
     return "\n".join(lines)
 
 
 def _format_classes(result: "Evaluation", escape: Escape) -> list[str]:
     rows, excluded, keys = [], [], result._settings.protocol.table_keys
+    keys, best_keys = (keys, ("f1", "score")) if result.use_scores else (METRIC_NAMES, ())
     for name, row in result.per_class.items():
         if row["objects"] or row["detections"]:
-            best = row["best_f1"]
-            metrics = [*map(row.get, keys), best["f1"], best["score"]]
+            metrics = [*map(row.get, keys), *map(row["best_f1"].get, best_keys)]
             counts = f"{row['objects']:,}", f"{row['detections']:,}"
             rows.append([escape(name), *counts, *map(_format_metric, metrics)])
             if not row["objects"]:
                 excluded.append(escape(name))
-    headings = "Class", "Objects", "Detections", *keys, "F1", "At score"
+    headings = "Class", "Objects", "Detections", *keys, *("F1", "At score")[: len(best_keys)]
     lines = _format_table(headings, rows)
-    if excluded:
+    if excluded and result.use_scores:
         names = ", ".join(excluded[:5]) + (", ..." if len(excluded) > 5 else "")
         lines.append(f"Classes without ground truth are excluded from mAP: {names}")
     return lines

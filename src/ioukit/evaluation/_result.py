@@ -22,13 +22,15 @@ from ioukit.evaluation._diagnose.outcomes import MISSED, OUTCOME_NAMES, Outcomes
 from ioukit.evaluation._match.greedy import CURVE_RECALLS, ClassScore
 from ioukit.evaluation._report import format_result
 from ioukit.evaluation._score import Scores
+from ioukit.evaluation._score.unscored import compute_f1
 from ioukit.evaluation._state import decode_result, encode_result
 
 
 class Summary(TypedDict):
     """Means over classes, from 0 to 1, or None without ground truth. `AP` is mAP.
 
-    `APr`, `APc` and `APf` are present under the LVIS protocol only.
+    `APr`, `APc` and `APf` are present under the LVIS protocol only, and `precision`, `recall` and
+    `F1`, which are pooled over classes, with use_scores=False.
     """
 
     AP: float | None
@@ -46,6 +48,9 @@ class Summary(TypedDict):
     APr: NotRequired[float | None]
     APc: NotRequired[float | None]
     APf: NotRequired[float | None]
+    precision: NotRequired[float | None]
+    recall: NotRequired[float | None]
+    F1: NotRequired[float | None]
 
 
 class Matches(NamedTuple):
@@ -71,6 +76,13 @@ class Matches(NamedTuple):
     nearest_overlap: Array = np.empty(0)
     """The false positive's overlap with that object, or NaN."""
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return copies of the columns, as `pandas.DataFrame` and `polars.DataFrame` take them."""
+        return {
+            name: x.tolist() if x.dtype == np.object_ else x.copy()
+            for name, x in self._asdict().items()
+        }
+
 
 class Evaluation:
     """The result of `ik.evaluate` and `AveragePrecision.compute`.
@@ -86,6 +98,7 @@ class Evaluation:
         measure: The measure that matched detections to objects.
         iou_type: "segm" if masks were measured, and otherwise "bbox".
         protocol: The protocol's name.
+        use_scores: If False, AP is None, and the methods that rank detections raise.
         thresholds: The T thresholds, or a dict with one for each class.
         recall_points: The recalls at which AP samples precision, or "all".
         classes: The classes, in the order of `per_class` and of the confusion matrix.
@@ -110,7 +123,8 @@ class Evaluation:
         }
         self.notes = list(dataset.notes)
         summary = protocol.compute_summary(dataset, scores.by_class, self._settings.find_threshold)
-        self.summary = cast("Summary", summary)
+        self.use_scores = self._settings.options["use_scores"]
+        self.summary = cast("Summary", self._compute_f1(scores.by_class) | summary)
         recalls = [x.recall[0] for x in _filter_scored(scores.by_class)]
         self.average_recall = float(np.mean(recalls)) if recalls else None
 
@@ -141,6 +155,7 @@ class Evaluation:
         return {
             name: {
                 **self._settings.protocol.compute_metrics([score], self._settings.find_threshold),
+                **self._compute_f1([score]),
                 "objects": int(score.is_counted.sum()),
                 "detections": int(count),
                 "best_f1": self._compute_best_f1([score], self.threshold_index()),
@@ -151,6 +166,7 @@ class Evaluation:
     @property
     def curves(self) -> dict[Id, Array]:
         """The interpolated precision of each class that has ground truth, as (T, 101)."""
+        self._check_scores("curves")
         scores = zip(self._dataset.classes, self._scores.by_class, strict=True)
         return {name: score.curve for name, score in scores if score.is_counted.any()}
 
@@ -183,6 +199,7 @@ class Evaluation:
         Returns:
             The lowest `score` to keep, and the `f1`, `precision` and `recall` at that score.
         """
+        self._check_scores("best_f1")
         return self._compute_best_f1(self._scores.by_class, self.threshold_index(threshold))
 
     def matches(self, threshold: float | None = None) -> Matches:
@@ -218,7 +235,7 @@ class Evaluation:
             label=labels[class_indices],
             detection=pad_column(_get_positions(detections), -1),
             object=object_positions[np.append(outcomes.object_rows, missed)],
-            score=pad_column(dataset.scores, np.nan),
+            score=pad_column(np.where(self.use_scores, dataset.scores, np.nan), np.nan),
             overlap=pad_column(overlaps, np.nan),
             outcome=np.array(OUTCOME_NAMES, object)[pad_column(outcomes.codes, MISSED)],
             error=np.array([*_errors.ERROR_NAMES, None], object)[
@@ -244,6 +261,7 @@ class Evaluation:
         >>> ik.evaluate(truth, detections).analyze_errors()["localization"]
         {'count': 1, 'ap_gain': 1.0}
         """
+        self._check_scores("analyze_errors")
         return _errors.measure_errors(self._find_outcomes(threshold))
 
     def compute_confusion_matrix(
@@ -311,9 +329,16 @@ class Evaluation:
             "counts": dict(self.counts),
             "notes": list(self.notes),
             "average_recall": self.average_recall,
-            "best_f1": self.best_f1(),
+            "best_f1": self._compute_best_f1(self._scores.by_class, self.threshold_index()),
             "per_class": {str(name): dict(metrics) for name, metrics in self.per_class.items()},
         }
+
+    def _check_scores(self, name: str) -> None:
+        if not self.use_scores:
+            raise ValueError(f"{name} requires scores; got a result with use_scores=False")
+
+    def _compute_f1(self, scores: list[ClassScore]) -> dict[str, float | None]:
+        return {} if self.use_scores else compute_f1(self._dataset, scores)
 
     def _find_outcomes(self, threshold: float | None) -> Outcomes:
         return Outcomes(self._scores, self.threshold_index(threshold))
@@ -321,7 +346,7 @@ class Evaluation:
     def _compute_best_f1(
         self, scores: list[ClassScore], threshold_index: int
     ) -> dict[str, float | None]:
-        if not (scores := _filter_scored(scores)):
+        if not (self.use_scores and (scores := _filter_scored(scores))):
             return dict.fromkeys(["f1", "score", "precision", "recall"])
         confidences, flags = self._dataset.scores, self._dataset.detections.is_ignored_if_unmatched
         true_rows, false_rows = [], []

@@ -19,6 +19,8 @@ Progress = Callable[[str, int, int], object]
 NO_AREA = -np.inf
 """Marks an object without a declared area. COCO files can declare NaN."""
 
+NO_SCORES_HINT = "To evaluate without scores, give use_scores=False (--no-scores)"
+
 COUNT_DESCRIPTIONS = {
     "files_skipped": "Files skipped as not being labels",
     "images_repeated": "Repeated images, counted once",

@@ -68,6 +68,7 @@ class MatchTask(NamedTuple):
     progress: Progress
     detection_rows: Array | None = None
     """The ascending rows to match, or None for all."""
+    use_scores: bool = True
 
 
 def compute_ap(

@@ -1,6 +1,7 @@
 """Read ground truth and detections from files, directories and arrays."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from ioukit._geometry.formats import FORMATS
 from ioukit._utils.names import make_choice_error
 from ioukit.evaluation._data.annotations import (
+    NO_SCORES_HINT,
     Annotations,
     Progress,
     Role,
@@ -19,6 +21,7 @@ from ioukit.evaluation._read import arrays, coco, tables, text, voc, yolo
 from ioukit.evaluation._read.classes import apply_class_names, resolve_classes
 from ioukit.evaluation._read.files import Input
 from ioukit.evaluation._read.foreign import check_foreign_format
+from ioukit.evaluation._read.unscored import read_unscored
 from ioukit.evaluation._read.validation import validate_rows
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
 
@@ -73,14 +76,13 @@ def read_inputs(
     def make_request(role: Role, source: Any) -> Input:
         declarations = options[f"{role}_format"], options[f"{role}_names"], options["fmt"]
         request = Input(role, source, *declarations, progress, options["iou_type"], extra_columns)
+        request = replace(request, use_scores=options["use_scores"], split=options["split"])
         _validate_request(request)
         return request
 
     truth_input, detection_input = make_request("truth", truth), make_request("detection", results)
     if truth_input.has_suffix(".yaml", ".yml"):
-        ground_truth, detections = _read_yolo_dataset(
-            truth_input, detection_input, options["split"]
-        )
+        ground_truth, detections = _read_yolo_dataset(truth_input, detection_input)
     else:
         ground_truth = read_input(truth_input)
         if not ground_truth.images:
@@ -128,16 +130,32 @@ def pair_inputs(
 
 
 def read_input(request: Input) -> Annotations:
+    is_unscored = request.has_scores and not request.use_scores
     try:
-        annotations = _read_source(request)
-    except ValueError:
+        annotations = read_unscored(request, _read_source) if is_unscored else _read_source(request)
+    except ValueError as error:
         check_foreign_format(request)
+        if request.has_scores and not is_unscored and _lacks_only_scores(request, str(error)):
+            raise ValueError(f"{error}. {NO_SCORES_HINT}") from None
         raise
     validate_rows(annotations)
     return apply_class_names(annotations, request.class_names, request.role)
 
 
+def _lacks_only_scores(request: Input, message: str) -> bool:
+    is_plausible = "score" in message or request.file_format == "dota"
+    if (is_plausible or request.has_suffix(".yaml", ".yml")) and NO_SCORES_HINT not in message:
+        with suppress(ValueError):
+            read_unscored(
+                replace(request, use_scores=False, progress=ignore_progress), _read_source
+            )
+            return True
+    return False
+
+
 def _read_source(request: Input) -> Annotations:
+    if request.has_suffix(".yaml", ".yml") and not request.has_scores:
+        return YoloDataset(request).read_labels(is_oriented=False)
     name = _find_format(request)
     if request.path is not None:
         annotations = READERS[name or _infer_directory_format(request)].read(request)
@@ -197,10 +215,10 @@ def _infer_directory_format(request: Input) -> str:
 
 
 def _read_yolo_dataset(
-    truth_input: Input, detection_input: Input, split: str | None
+    truth_input: Input, detection_input: Input
 ) -> tuple[Annotations, Annotations]:
     """Read a data.yaml. The detections are Ultralytics' output unless declared otherwise."""
-    dataset = YoloDataset(truth_input, split or "val")
+    dataset = YoloDataset(truth_input)
     is_declared = detection_input.file_format is not None or detection_input.fmt is not None
     if not is_declared:
         file_format = dataset.infer_detection_format(detection_input)

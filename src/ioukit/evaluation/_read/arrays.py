@@ -14,6 +14,7 @@ from ioukit._measure.masks import validate_bitmaps, validate_records
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import (
     NO_AREA,
+    NO_SCORES_HINT,
     Annotations,
     Role,
     SourceFormat,
@@ -49,8 +50,9 @@ def read_arrays(request: Input) -> Annotations:
             f"image; got {type(request.source).__name__}"
         )
     fmt = resolve_fmt(request.iou_type, request.file_format or request.fmt)
-    images = copy_images(request.source, request.name, request.role, fmt, request.extra_columns)
-    return stack_images(images, request.name, request.role, fmt)
+    role: Role = "detection" if request.has_scores else "truth"
+    images = copy_images(request.source, request.name, role, fmt, request.extra_columns)
+    return stack_images(images, request.name, role, fmt)
 
 
 def copy_images(
@@ -81,7 +83,8 @@ def _copy_image(
     if not isinstance(image, Mapping):
         raise TypeError(f"{expected}; got {type(image).__name__}")
     if any(key not in image for key in keys):
-        raise ValueError(f"{expected}; got the keys {format_sample(list(image))}")
+        hint = f". {NO_SCORES_HINT}" if set(keys).difference(image) == {"scores"} else ""
+        raise ValueError(f"{expected}; got the keys {format_sample(list(image))}{hint}")
     shapes, argument = image[keys[0]], f"{name}[{keys[0]!r}]"
     copy = _copy_masks(shapes, argument) if fmt == "mask" else _copy_boxes(shapes, argument, fmt)
     boxes = copy["boxes"]

@@ -70,6 +70,10 @@ class _Detection(_Record, gc=False, kw_only=True):
     poly: Any = None
 
 
+class _UnscoredDetection(_Detection, gc=False, kw_only=True):
+    score: float | None = None  # type: ignore[assignment]
+
+
 def is_coco(request: Input) -> bool:
     if request.path is not None:
         return request.has_suffix(".json")
@@ -112,9 +116,9 @@ def _decode_file(
 def _get_record_type(request: Input, unparsed_type: Any = Any) -> Any:
     """Boxes need a record's `segmentation` only if it has no `bbox`, so it stays unparsed."""
     field_type = segmentations.Segmentation if request.iou_type == "segm" else unparsed_type
-    return _add_shape_fields(
-        _Detection if request.has_scores else _Object, field_type, unparsed_type
-    )
+    detection_type = _Detection if request.use_scores else _UnscoredDetection
+    base = detection_type if request.has_scores else _Object
+    return _add_shape_fields(base, field_type, unparsed_type)
 
 
 @cache
@@ -210,7 +214,10 @@ class _Columns:
         else:
             self._append_masks(self._masks, records)
         if self._request.has_scores:
-            self._append("score", "d", [x.score for x in records])
+            is_used = self._request.use_scores
+            self._append(
+                "score", "d", [x.score for x in records] if is_used else [1] * len(records)
+            )
         else:
             self._append("area", "d", [NO_AREA if x.area is None else x.area for x in records])
             self._append("crowd", "?", [x.iscrowd for x in records])

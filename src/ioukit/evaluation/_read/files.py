@@ -46,10 +46,14 @@ class Input:
     """The protocol's columns, each with the shape of one row."""
     ground_truth: Annotations | None = None
     """For detections: the other input, whose image sizes their polygons need."""
+    use_scores: bool = True
+    omits_scores: bool = False
+    """The detections are in the ground truth's format."""
+    split: str | None = None
 
     @property
     def has_scores(self) -> bool:
-        return self.role == "detection"
+        return self.role == "detection" and not self.omits_scores
 
     @property
     def path(self) -> Path | None:
@@ -58,7 +62,7 @@ class Input:
     @property
     def name(self) -> str:
         """The input's name in error messages."""
-        return str(self.path or ("detections" if self.has_scores else "truth"))
+        return str(self.path or ("detections" if self.role == "detection" else "truth"))
 
     @cached_property
     def file_list(self) -> "FileList":

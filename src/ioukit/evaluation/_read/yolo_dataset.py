@@ -27,7 +27,7 @@ _MIN_COORDINATE, _MAX_COORDINATE = -0.01, 1.01
 
 
 class YoloDataset:
-    def __init__(self, request: Input, split: str) -> None:
+    def __init__(self, request: Input) -> None:
         assert request.path is not None
         if request.file_format not in (None, *yolo.TASKS):
             raise make_choice_error("truth_format", request.file_format, yolo.TASKS)
@@ -36,7 +36,7 @@ class YoloDataset:
         self._task = yolo.TASKS[request.file_format or "yolo"]
         if self._task is None and "kpt_shape" in self._config:
             self._task = "pose"
-        self._images = self._list_images(split)
+        self._images = self._list_images(request.split or "val")
 
     def infer_detection_format(self, request: Input) -> str | None:
         """Return the format of Ultralytics' predictions.json or save_txt output, or None."""

@@ -42,9 +42,11 @@ def score_dataset(
     if settings.inclusive:
         _check_inclusive(dataset, is_default=protocol.is_inclusive)
     search, thresholds = settings.build_search(dataset), settings.build_threshold_table(dataset)
-    by_class = protocol.match(
-        MatchTask(dataset, search, thresholds, settings.recall_points, limit, progress)
-    )
+    task = MatchTask(dataset, search, thresholds, settings.recall_points, limit, progress)
+    if not settings.options["use_scores"]:
+        detections.scores = np.full(len(detections), np.inf)  # passes every min_score
+        task = task._replace(use_scores=False)
+    by_class = protocol.match(task)
     check_area_ranges_scored(by_class, settings.options)
     _count_unscored_shapes(dataset, search)
     if not any(len(x.candidate_indices) for x in by_class) and _are_disjoint(dataset):

@@ -10,6 +10,7 @@ from ioukit._evaluation_options import ScoringOptions
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Dataset
 from ioukit.evaluation._match.greedy import ClassScore, GreedyMatcher, MatchTask
+from ioukit.evaluation._match.optimal import match_optimally
 
 Metrics = dict[str, float | None]
 ThresholdLookup = Callable[[float], int | None]
@@ -61,6 +62,8 @@ class Protocol:
         return self.max_detections
 
     def match(self, task: MatchTask) -> list[ClassScore]:
+        if not task.use_scores:
+            return match_optimally(task)
         ranges = list(self.area_ranges.values()) if self.uses_areas else []
         return GreedyMatcher(
             task, ranges, self.recall_limits, self.prefers_unmatched

@@ -22,6 +22,7 @@ from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._score.base import Protocol
 from ioukit.evaluation._score.grouping import add_area_ranges, validate_area_ranges
 from ioukit.evaluation._score.protocols import COCO, RECALL_POINTS_BY_COUNT, get_protocol
+from ioukit.evaluation._score.unscored import apply_unscored_defaults
 
 MAX_THRESHOLD_COUNT = 1000
 _MAX_RECALL_POINT_COUNT = 10_001
@@ -47,6 +48,8 @@ class Settings:
         protocol = COCO if options["protocol"] is None else get_protocol(options["protocol"])
         if options["iou_type"] not in protocol.iou_types:
             raise make_choice_error("iou_type", options["iou_type"], protocol.iou_types)
+        if not options["use_scores"]:
+            apply_unscored_defaults(options, protocol)
         limit, thresholds = (
             _validate_max_detections(options["max_detections"]),
             options["thresholds"],

@@ -1,0 +1,57 @@
+"""Read detections that need not have scores."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ioukit.evaluation._data.annotations import Annotations, Instances
+from ioukit.evaluation._read.coco import is_coco
+from ioukit.evaluation._read.files import Input
+from ioukit.evaluation._read.tables import is_table
+
+
+def read_unscored(request: Input, read: Callable[[Input], Annotations]) -> Annotations:
+    """Return detections with equal scores. Text may have the columns of either input."""
+    if is_coco(request) and not is_table(request):
+        return convert_to_detections(read(request))
+    try:
+        return convert_to_detections(read(replace(request, omits_scores=True)))
+    except ValueError as error:
+        if request.path is None or is_table(request):
+            raise
+        label_error = error
+    try:
+        return convert_to_detections(read(request))
+    except ValueError as error:
+        is_same = str(error) == str(label_error) or request.has_suffix(".yaml", ".yml")
+        raise ValueError(
+            f"{label_error}" + f". Read with scores: {error}" * (not is_same)
+        ) from None
+
+
+def fill_scores(images: Any) -> Any:
+    """Give equal scores to dicts of arrays. Invalid ones are left for the reader to report."""
+    with suppress(TypeError, KeyError):
+        return [{**image, "scores": np.ones(len(image["labels"]))} for image in images]
+    return images
+
+
+def convert_to_detections(annotations: Annotations) -> Annotations:
+    """Give every row the score 1, and drop the columns that only objects have."""
+    columns = Instances(
+        annotations.image_indices,
+        annotations.class_indices,
+        annotations.shapes,
+        np.ones(len(annotations)),
+        annotations.areas if annotations.scores is not None else None,
+        positions=annotations.positions,
+        extra_columns=annotations.extra_columns,
+    )
+    detections = replace(annotations, **columns.get_columns())
+    if (ids := detections.class_ids) is not None and (names := detections.class_names) is not None:
+        detections.class_table = dict(zip(map(str, ids), names, strict=True))
+        detections.class_names = None
+    return detections
