@@ -139,6 +139,9 @@ def test_sparse_assigner_matches_the_original_on_a_crowd_of_small_boxes(variant)
         assigner.get_pos_mask = None  # Ultralytics' dense code must not run
         with switch.force_path(small_blocks=True):
             torch.testing.assert_close(assigner(*inputs), expected, rtol=1e-3, atol=1e-6)
+        _, _, class_scores, is_foreground, _ = assigner(*inputs[:5], 0 * mask, strides)
+        assert not class_scores.any()  # all targets are padding
+        assert not is_foreground.any()
 
 
 def test_keypoint_assigner_is_refused():

@@ -17,7 +17,7 @@ from torch import Tensor
 from ioukit._measure import Measure
 from ioukit._operators.convert import convert
 from ioukit.compat._detr_matcher import LayerMatcher
-from ioukit.compat._hook import Hook, make_unsupported_error
+from ioukit.compat._hook import ReboundHook, make_unsupported_error
 from ioukit.compat._lazy_matrix import make_lazy_matrix
 from ioukit.compat._overrides import rebind_globals
 from ioukit.compat._pair_loss import PairLoss
@@ -42,7 +42,7 @@ _STEP: ContextVar[_Step] = ContextVar("step")
 
 
 @dataclass(eq=False)
-class LossFunction(Hook):
+class LossFunction(ReboundHook):
     stored_name = "transformers.loss_function"
     original: Callable[..., Any]
     loss: PairLoss | None = None
@@ -61,27 +61,21 @@ class LossFunction(Hook):
     def overlap_check(self) -> RuleCheck:
         return RuleCheck("Transformers' box overlap")
 
-    @cached_property
-    def bound_function(self) -> Any:
+    def _bind_code(self) -> Any:
         wrappers = {
             OVERLAP_NAME: lambda original: partial(self._compute_giou, original),
             "box_iou": lambda original: partial(self._compute_iou, original),
         }
         return rebind_globals(self.original, wrappers, _adapt_class)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # torch.compile would confuse a rebound function with its original. The criterion's host
-        # synchronizations break the graph anyway.
-        return torch.compiler.disable(self._compute_losses)(*args, **kwargs)
-
-    def _compute_losses(self, *args: Any, **kwargs: Any) -> Any:
+    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
         matcher = None if self.matcher is None else LayerMatcher(self.matcher, self.matcher_check)
         # The number of terms differs between ranks: RT-DETR has no denoising terms for a batch
         # without boxes, and LayerDrop skips auxiliary terms at random.
         with self.loss.join_ranks() if self.loss else nullcontext() as compute_pair_losses:
             token = _STEP.set(step := _Step(compute_pair_losses, matcher))
             try:
-                result = self.bound_function(*args, **kwargs)
+                result = self.bound_code(*args, **kwargs)
             finally:
                 _STEP.reset(token)
         for name in "loss", "matcher":
@@ -124,11 +118,11 @@ class LossFunction(Hook):
     def _select_measure(self, measure: Measure, original: Any, args: Any, kwargs: Any) -> Any:
         """Return `measure` if it is what the framework's function computes, or else None."""
 
-        def run_scene(rule: Any) -> Tensor:
-            boxes: Tensor = convert(make_scene_boxes(1, 16)[0], "cxcywh", "xyxy")
+        def run_scene(rule: Any) -> Any:
+            boxes = convert(make_scene_boxes(1, 16)[0], "cxcywh", "xyxy")
             if rule is measure:
                 return measure.pairwise(boxes, boxes)
-            values: Tensor = rule(boxes, boxes, *args, **kwargs)
+            values = rule(boxes, boxes, *args, **kwargs)
             if measure is iou:
                 values, _ = values
             return values

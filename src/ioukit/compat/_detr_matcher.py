@@ -54,7 +54,7 @@ class LayerMatcher:
 
     def match(self, matcher: Any, args: Any, kwargs: Any) -> Indices | None:
         """Return the matches, or None if the framework's matcher must compute them."""
-        settings = type(matcher), describe_arguments(args, vars(matcher) | kwargs)
+        settings: Any = type(matcher), describe_arguments(args, vars(matcher) | kwargs)
         run_scene = partial(_run_scene, matcher, args, kwargs)
         rule = self._check.select_copy(
             settings, run_scene, None, _list_rules(matcher, args, kwargs)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
+import torch
+
 from ioukit.compat import _STATE_VERSION, restore_hook
 
 
@@ -25,6 +27,27 @@ class Hook:
         }
         # The state is set after construction, since it may refer back to the model.
         return restore_hook, (self.stored_name, _STATE_VERSION), state
+
+
+class ReboundHook(Hook):
+    """Runs a copy of a framework's code, which `_bind_code` makes with `rebind_globals`."""
+
+    def __post_init__(self) -> None:
+        self._bind_code()  # raises now, instead of at the first training step
+
+    @cached_property
+    def bound_code(self) -> Any:
+        return self._bind_code()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # torch.compile would confuse a rebound function with its original.
+        return torch.compiler.disable(self._run_code)(*args, **kwargs)
+
+    def _bind_code(self) -> Any:
+        raise NotImplementedError
+
+    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
 
 @dataclass(eq=False)

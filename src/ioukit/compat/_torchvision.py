@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ioukit.compat._hook import Hook
+from ioukit.compat._hook import Hook, ReboundHook
 from ioukit.compat._overrides import make_view, rebind_globals
 from ioukit.compat._pair_loss import PairLoss
 
@@ -54,7 +54,7 @@ class RegressionLoss(Hook):
 
 
 @dataclass(eq=False, repr=False)
-class FCOSLoss(Hook):
+class FCOSLoss(ReboundHook):
     """Replaces `FCOSHead.compute_loss`: runs it with the loss in place of GIoU."""
 
     stored_name = "torchvision.fcos_loss"
@@ -62,33 +62,27 @@ class FCOSLoss(Hook):
     loss: PairLoss
     weight: float
 
-    def __post_init__(self) -> None:
-        self._bind_class()  # raises now, instead of at the first training step
-
-    def _bind_class(self) -> Any:
+    def _bind_code(self) -> Any:
         wrappers = {"generalized_box_iou_loss": lambda _: self._compute_box_loss}
         return rebind_globals(type(self.head), wrappers)
 
-    bound_class = cached_property(_bind_class)
-
-    def __call__(self, targets: Any, outputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
+        targets, outputs, *other_args = args
         outputs = outputs | {"bbox_regression": upcast_to_float32(outputs["bbox_regression"])}
-        # torch.compile would confuse a rebound function with its original.
-        return torch.compiler.disable(self._compute_losses)(targets, outputs, *args, **kwargs)
-
-    def _compute_losses(self, *args: Any, **kwargs: Any) -> Any:
-        cls = self.bound_class
-        return cls.compute_loss(make_view(self.head, cls), *args, **kwargs)
+        cls = self.bound_code
+        return cls.compute_loss(make_view(self.head, cls), targets, outputs, *other_args, **kwargs)
 
     def _compute_box_loss(
         self, pred: Tensor, target: Tensor, reduction: str = "none", *_: Any, **__: Any
     ) -> Tensor:
         losses = self.weight * self.loss(pred, target)
-        return {"sum": torch.sum, "mean": torch.mean}.get(reduction, torch.clone)(losses)
+        if reduction == "none":
+            return losses
+        return losses.mean() if reduction == "mean" else losses.sum()
 
 
 @dataclass(eq=False, repr=False)
-class RoIHeadsForward(Hook):
+class RoIHeadsForward(ReboundHook):
     """Replaces `RoIHeads.forward`: runs it with the loss in place of smooth L1 on the offsets."""
 
     stored_name = "torchvision.roi_heads_forward"
@@ -96,10 +90,7 @@ class RoIHeadsForward(Hook):
     loss: PairLoss
     weight: float
 
-    def __post_init__(self) -> None:
-        self._bind_class()  # raises now, instead of at the first training step
-
-    def _bind_class(self) -> Any:
+    def _bind_code(self) -> Any:
         def record_samples(
             heads: Any, proposals: Any, targets: Any, *args: Any, **kwargs: Any
         ) -> Any:
@@ -112,16 +103,13 @@ class RoIHeadsForward(Hook):
         select_samples, cls.select_training_samples = cls.select_training_samples, record_samples
         return cls
 
-    bound_class = cached_property(_bind_class)
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.heads.training:
             return type(self.heads).forward(self.heads, *args, **kwargs)
-        # torch.compile would confuse a rebound function with its original.
-        return torch.compiler.disable(self._run_training_step)(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
 
-    def _run_training_step(self, *args: Any, **kwargs: Any) -> Any:
-        token, cls = _SAMPLES.set([]), self.bound_class
+    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
+        token, cls = _SAMPLES.set([]), self.bound_code
         try:
             return cls.forward(make_view(self.heads, cls), *args, **kwargs)
         finally:

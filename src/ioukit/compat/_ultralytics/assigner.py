@@ -14,7 +14,7 @@ from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure
 from ioukit._operators.convert import convert
 from ioukit._utils.switch import choose_size
-from ioukit.compat._hook import Hook
+from ioukit.compat._hook import Hook, ReboundHook
 from ioukit.compat._overrides import make_view, rebind_globals
 from ioukit.compat._rule_check import (
     RuleCheck,
@@ -49,17 +49,14 @@ class AssignerOverlap(Hook):
 
 
 @dataclass(eq=False, repr=False)
-class AssignerForward(Hook):
+class AssignerForward(ReboundHook):
     """Replaces `TaskAlignedAssigner.forward`."""
 
     stored_name = "ultralytics.assigner_forward"
     assigner: Any
     overlap: AssignerOverlap
 
-    def __post_init__(self) -> None:
-        self._bind_classes()  # raises now, instead of at the first training step
-
-    def _bind_classes(self) -> tuple[Any, Any]:
+    def _bind_code(self) -> tuple[Any, Any]:
         """Return the assigner's class with the measure, and the same with the sparse rule too."""
 
         def compute_overlaps(ground_truth: Tensor, pred: Tensor, *_: Any, **__: Any) -> Tensor:
@@ -69,17 +66,11 @@ class AssignerForward(Hook):
         cls = rebind_globals(type(self.assigner), wrappers)
         return cls, type(cls.__name__, (cls,), {"_forward": _assign_candidates})
 
-    classes = cached_property(_bind_classes)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # torch.compile would confuse a rebound function with its original.
-        return torch.compiler.disable(self._assign_anchors)(*args, **kwargs)
-
-    def _assign_anchors(self, *args: Any, **kwargs: Any) -> Any:
+    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
         assigner, tal = self.assigner, import_module("ultralytics.utils.tal")
         if "overlap" not in vars(self):  # state version 1
             self.overlap = vars(assigner).pop("iou_calculation")
-        cls, sparse_class = self.classes
+        cls, sparse_class = self.bound_code
         # Subclasses have terms of their own, such as mask IoU.
         if type(assigner) in (tal.TaskAlignedAssigner, tal.RotatedTaskAlignedAssigner):
             device = next(x.device for x in (*args, *kwargs.values()) if isinstance(x, Tensor))

@@ -7,7 +7,6 @@ model too, so there a callback modifies the trainer's criteria, which checkpoint
 import inspect
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ioukit._measure import uses_feature_map_units
-from ioukit.compat._hook import Hook, make_unsupported_error
+from ioukit.compat._hook import Hook, ReboundHook, make_unsupported_error
 from ioukit.compat._overrides import check_attribute_is_used, make_view, rebind_globals
 from ioukit.compat._pair_loss import PairLoss
 from ioukit.compat._ultralytics import OVERLAP_NAMES
@@ -27,7 +26,7 @@ TUNING_ERROR = "YOLO.tune drops callbacks in its trials. Call YOLO.train for eac
 
 
 @dataclass(eq=False)
-class BoxLossForward(Hook):
+class BoxLossForward(ReboundHook):
     """Replaces `BboxLoss.forward`: runs it with `1 - loss` as its overlap function."""
 
     stored_name = "ultralytics.box_loss"
@@ -35,28 +34,21 @@ class BoxLossForward(Hook):
     loss: PairLoss
 
     def __post_init__(self) -> None:
-        # Raises now, instead of at the first training step.
+        super().__post_init__()
         module_class = type(self.module)
-        self._bind_class()
         if not {"fg_mask", "stride"} <= set(inspect.signature(module_class.forward).parameters):
             raise make_unsupported_error(
                 f"{module_class.__name__}.forward has no parameters fg_mask and stride"
             )
 
-    def _bind_class(self) -> Any:
+    def _bind_code(self) -> Any:
         wrappers = {OVERLAP_NAMES[self.loss.module.fmt]: lambda _: self._compute_overlaps}
         return rebind_globals(type(self.module), wrappers)
 
-    bound_class = cached_property(_bind_class)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # torch.compile would confuse a rebound function with its original.
-        return torch.compiler.disable(self._compute_losses)(*args, **kwargs)
-
-    def _compute_losses(self, *args: Any, **kwargs: Any) -> Any:
+    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
         signature = inspect.signature(type(self.module).forward)
         arguments = signature.bind(None, *args, **kwargs).arguments
-        token, cls = _ARGUMENTS.set(arguments), self.bound_class
+        token, cls = _ARGUMENTS.set(arguments), self.bound_code
         try:
             losses = cls.forward(make_view(self.module, cls), *args, **kwargs)
         finally:
