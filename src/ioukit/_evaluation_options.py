@@ -15,8 +15,8 @@ from ioukit._utils.typing import Array
 from ioukit._utils.validation import validate_flag
 
 PathLike = str | os.PathLike[str]
-IouType = Literal["bbox", "segm"]
-ProtocolName = Literal["coco", "lvis", "voc07", "voc12", "dota"]
+IouType = Literal["bbox", "segm", "3d", "bev", "2d"]
+ProtocolName = Literal["coco", "lvis", "voc07", "voc12", "dota", "kitti"]
 Thresholds = float | Sequence[float] | Array | Mapping[Any, float] | None
 RecallPoints = int | Sequence[float] | Array | Literal["all"] | None
 MaxDetections = int | Literal["auto"] | None
@@ -84,10 +84,12 @@ class ScoringOptions(TypedDict, total=False):
     Attributes:
         iou_type: "bbox" measures boxes. "segm" measures masks: each COCO `segmentation`, or the
             "masks" in each dict of arrays.
-        protocol: "coco", "lvis", "voc07", "voc12" or "dota". By default "lvis" if the ground truth
-            has LVIS's fields, and otherwise "coco".
+            KITTI's protocol measures "3d" (its default), "bev" (the bird's-eye view) or "2d".
+        protocol: "coco", "lvis", "voc07", "voc12", "dota" or "kitti". By default "lvis" or "kitti"
+            for their own ground truth, and otherwise "coco".
         thresholds: By default 0.5 to 0.95 in steps of 0.05 for COCO and LVIS, and otherwise 0.5.
-            A list (0.5,0.75), or a dict with one for each class (car=0.7,person=0.5).
+            KITTI's Car has 0.7. A list (0.5,0.75), or a dict with one for each class
+            (car=0.7,person=0.5).
         max_detections: The limit for each image and class (under LVIS, for each image), or None.
             Under COCO, "auto" is 100, or no limit if an image has over 100 objects of one class.
         inclusive: Count both end pixels of an axis-aligned box, which adds 1 to each side. By

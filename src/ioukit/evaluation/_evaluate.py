@@ -64,12 +64,14 @@ def evaluate(
     rules = {name: x for name, x in options.items() if name in list_options(ScoringOptions)}
     settings = Settings.from_arguments(measure, **rules)
     validate_options(options)
+    if options["fmt"] is None:
+        options["fmt"] = settings.protocol.default_fmt
     sizes, images = options["image_sizes"], options["images"]
     get_image_size = None if sizes is None else read_image_sizes(sizes)
     options["images"] = None if images is None else read_image_list(images)
     inputs = read_inputs(truth, detections, options, settings.protocol.extra_columns, progress)
     dataset = align_inputs(*inputs, options, get_image_size)
-    rules["protocol"] = options["protocol"] or get_default_protocol(dataset).name
+    rules["protocol"] = options["protocol"] or get_default_protocol(rules["iou_type"], dataset).name
     return Evaluation(score_dataset(dataset, Settings.from_arguments(measure, **rules), progress))
 
 

@@ -33,7 +33,7 @@ class AveragePrecision:
 
     Args:
         measure: Called with the detection first.
-        fmt: The format of all boxes.
+        fmt: The format of all boxes: by default "xyxy", or "kitti" under KITTI's protocol.
         **options: Those of `ik.evaluate` that set how to match and score.
 
     >>> metric = ik.AveragePrecision("giou")
@@ -47,7 +47,7 @@ class AveragePrecision:
         self,
         measure: Measure | str = "iou",
         *,
-        fmt: FormatName = "xyxy",
+        fmt: FormatName | None = None,
         **options: Unpack[ScoringOptions],
     ) -> None:
         settings = Settings.from_arguments(measure, **options)
@@ -55,6 +55,7 @@ class AveragePrecision:
             raise ValueError(
                 "protocol='lvis' requires the fields of an LVIS annotation file. Use ik.evaluate"
             )
+        fmt = settings.protocol.default_fmt if fmt is None else fmt
         self._settings, self._fmt = settings, resolve_fmt(settings.options["iou_type"], fmt)
         check_measure(settings.measure, self._fmt)  # at construction, so errors precede training
         self.reset()
@@ -83,7 +84,11 @@ class AveragePrecision:
             preds = fill_scores(preds)
         samples = copy_samples(preds, target, self._fmt, self._settings.protocol.extra_columns)
         batch_ids: set[Id] = set()
-        for index, (_, objects) in enumerate(samples):
+        for index, (detections, objects) in enumerate(samples):
+            if len(detections["boxes"]):
+                self._settings.protocol.check_columns("detection", detections)
+            if len(objects["boxes"]):
+                self._settings.protocol.check_columns("truth", objects)
             if (image_id := objects.get("image_id")) is None:
                 continue
             if image_id in self._image_ids or image_id in batch_ids:

@@ -27,6 +27,7 @@ def format_condition(result: "Evaluation", threshold: float | None = None) -> st
 def format_result(result: "Evaluation", escape: Escape = escape_controls) -> str:
     """Return the table of classes, the settings, the counts and the summary."""
     lines = [*_format_classes(result, escape), "", *_format_settings(result, escape), ""]
+    lines += _format_benchmark_table(result, escape)
     metrics = cast("dict[str, float | None]", result.summary)
     for keys in batched(metrics if result.use_scores else METRIC_NAMES, 6):
         names = list(map(escape, keys))
@@ -81,6 +82,22 @@ def _format_classes(result: "Evaluation", escape: Escape) -> list[str]:
     return lines
 
 
+def _format_benchmark_table(result: "Evaluation", escape: Escape) -> list[str]:
+    """Return KITTI's table, in percent as it is published."""
+    rows = [
+        [
+            escape(name),
+            kind.upper(),
+            *("-" if x is None else f"{100 * x:.2f}" for x in row.values()),
+        ]
+        for name, kinds in result._dataset.metadata.get("table", {}).items()
+        for kind, row in kinds.items()
+    ]
+    title = f"AP and AOS in percent, at {len(result.recall_points)} recall points"
+    headings = "Class", "Metric", "Easy", "Moderate", "Hard"
+    return [title, *_format_table(headings, rows), ""] if rows else []
+
+
 def _format_settings(result: "Evaluation", escape: Escape) -> list[str]:
     measure, thresholds = get_display_name(result.measure.name), result.thresholds
     if isinstance(thresholds, dict):
@@ -88,6 +105,8 @@ def _format_settings(result: "Evaluation", escape: Escape) -> list[str]:
     else:
         span = f"{min(thresholds):g}" + (f" to {max(thresholds):g}" if len(thresholds) > 1 else "")
     measure = f"mask {measure}" if result.iou_type == "segm" else measure
+    if result.protocol == "kitti":
+        measure = f"{result.iou_type.upper()} {measure}"
     lines = [
         escape(f"{result.protocol.upper()} protocol, matched by {measure} at {span}"),
         f"{result.images:,} images, {result.images_with_detections:,} with detections",

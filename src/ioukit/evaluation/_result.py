@@ -1,7 +1,7 @@
 """The result of an evaluation."""
 
 from collections.abc import Mapping
-from copy import copy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
@@ -48,6 +48,12 @@ class Summary(TypedDict):
     APr: NotRequired[float | None]
     APc: NotRequired[float | None]
     APf: NotRequired[float | None]
+    AP_easy: NotRequired[float | None]
+    AP_moderate: NotRequired[float | None]
+    AP_hard: NotRequired[float | None]
+    AOS_easy: NotRequired[float | None]
+    AOS_moderate: NotRequired[float | None]
+    AOS_hard: NotRequired[float | None]
     precision: NotRequired[float | None]
     recall: NotRequired[float | None]
     F1: NotRequired[float | None]
@@ -96,7 +102,7 @@ class Evaluation:
             cause. A cause that did not occur has no key.
         notes: Sentences on what else can make the metrics misleading.
         measure: The measure that matched detections to objects.
-        iou_type: "segm" if masks were measured, and otherwise "bbox".
+        iou_type: "segm" if masks were measured, and otherwise "bbox" or one of KITTI's types.
         protocol: The protocol's name.
         use_scores: If False, AP is None, and the methods that rank detections raise.
         thresholds: The T thresholds, or a dict with one for each class.
@@ -317,7 +323,9 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Return the metrics, settings and counts as JSON values, as `ioukit eval --json` does."""
         thresholds, points = self.thresholds, self.recall_points
+        table = self._dataset.metadata.get("table")
         return {
+            **({} if table is None else {"table": deepcopy(table)}),
             "summary": dict(self.summary),
             "measure": repr(self.measure),
             "iou_type": self.iou_type,

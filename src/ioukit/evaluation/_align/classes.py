@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -150,17 +152,18 @@ def _disambiguate(names: Sequence[Id], ids: Sequence[Id] | None) -> list[Id]:
 
 def select_classes(dataset: Dataset, ground_truth: Annotations, keys: Iterable[Any]) -> None:
     """Restrict `dataset` in place to some names or ids."""
-    by_name, by_id = defaultdict(set), defaultdict(set)
+    by_name, by_id, by_folded_name = defaultdict(set), defaultdict(set), defaultdict(set)
     for names in dataset.classes, ground_truth.classes:
         for index, name in enumerate(names):
             by_name[normalize_unicode(name)].add(index)
+            by_folded_name[normalize_unicode(name).casefold()].add(index)
     for index, class_id in enumerate(ground_truth.class_ids or []):
         by_id[str(class_id)].add(index)
     selected: set[int] = set()
     for key in keys:
         text = normalize_unicode(key.item() if hasattr(key, "item") else key)
         first, second = (by_name, by_id) if isinstance(key, str) else (by_id, by_name)
-        if not (indices := first.get(text) or second.get(text)):
+        if not (indices := first.get(text) or second.get(text) or by_folded_name[text.casefold()]):
             raise ValueError(
                 f"{format_option('classes')} must hold names or ids of classes "
                 f"({format_sample(dataset.classes)}); got {key!r}"
@@ -172,6 +175,9 @@ def select_classes(dataset: Dataset, ground_truth: Annotations, keys: Iterable[A
     mapping = np.full(len(dataset.classes) + 1, len(kept), np.int32)
     mapping[kept] = np.arange(len(kept))
     objects, detections = dataset.ground_truth, dataset.detections
+    dataset.before_selection = replace(
+        dataset, ground_truth=copy(objects), detections=copy(detections), counts=+dataset.counts
+    )
     objects.class_indices = mapping.take(objects.class_indices)
     detections.class_indices = mapping.take(detections.class_indices)
     dataset.ground_truth = objects.take(np.flatnonzero(objects.class_indices < len(kept)))

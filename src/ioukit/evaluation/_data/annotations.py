@@ -35,6 +35,9 @@ COUNT_DESCRIPTIONS = {
     "tracking_rows": "Tracking rows, read without their track ids",
     "polygons_truncated": "Polygons of an odd length, read without their last number",
     "quadrilaterals_crossed": "Quadrilaterals with crossed edges, measured as simple ones",
+    "dont_care_rows": "DontCare rows, not scored",
+    "objects_with_unused_scores": "Objects read without their scores",
+    "detections_without_scores": "Detections without a score, given the score 1",
     "objects_repeated": "Repeated label rows, dropped",
     "objects_of_unlisted_images": "Objects of unlisted images, skipped",
     "objects_of_unlisted_classes": "Objects of unlisted classes, skipped",
@@ -227,6 +230,8 @@ class Dataset:
     class_ids: Sequence[Id] = ()
     """The ground truth's own ids of the first images and classes, if it has any."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    before_selection: "Dataset | None" = None
+    """Until a protocol has prepared it: the data set with the classes that `classes` omits."""
 
     @property
     def scores(self) -> Array:

@@ -17,7 +17,7 @@ from ioukit.evaluation._data.annotations import (
     ignore_progress,
 )
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, NORMALIZABLE_FORMATS, resolve_fmt
-from ioukit.evaluation._read import arrays, coco, tables, text, voc, yolo
+from ioukit.evaluation._read import arrays, coco, kitti, tables, text, voc, yolo
 from ioukit.evaluation._read.classes import apply_class_names, resolve_classes
 from ioukit.evaluation._read.files import Input
 from ioukit.evaluation._read.foreign import check_foreign_format
@@ -54,6 +54,7 @@ READERS = {
         for name, shape_format in FORMATS.items()
         if shape_format.supports_operation("evaluate")
     },
+    "kitti": Reader(kitti.read_kitti),
     **{
         f"{name}-relative": Reader(partial(text.read_plain_text, fmt=name, is_normalized=True))
         for name in NORMALIZABLE_FORMATS
@@ -208,8 +209,9 @@ def _infer_directory_format(request: Input) -> str:
     if suffixes == [".txt"] and request.fmt is None:
         raise ValueError(
             f"{request.name} holds text, whose columns are never guessed. Give {option}: 'yolo', "
-            "'yolo-obb', 'dota', 'voc-results', or for rows of `class [score] coordinates` "
-            "their box format, such as 'xyxy', 'xywh' or 'cxcywh-relative'"
+            "'yolo-obb', 'dota', 'kitti', 'voc-results', or for rows of "
+            "`class [score] coordinates` their box format, such as 'xyxy', 'xywh' or "
+            "'cxcywh-relative'"
         )
     return "voc" if suffixes == [".xml"] else request.fmt or "xyxy"
 

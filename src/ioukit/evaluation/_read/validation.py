@@ -3,7 +3,8 @@
 import numpy as np
 
 from ioukit._utils.typing import Array
-from ioukit.evaluation._data.annotations import NO_AREA, Annotations
+from ioukit.evaluation._data.annotations import NO_AREA, Annotations, take_flags
+from ioukit.evaluation._data.kitti import find_dont_care
 
 # Detections exceed the image bounds slightly. A normalized coordinate beyond this is in pixels.
 _MAX_NORMALIZED_MAGNITUDE = 3
@@ -23,7 +24,9 @@ def validate_rows(annotations: Annotations) -> None:
         reject_rows(np.flatnonzero(np.isnan(scores)), "a score that is not NaN", scores)
     elif not annotations.source_format.allows_invalid_objects:
         expected = f"finite {shapes.fmt} coordinates without a negative size"
-        reject_rows(shapes.find_invalid_rows(), expected)
+        rows = shapes.find_invalid_rows()
+        is_region = find_dont_care(annotations, annotations.classes)[rows]
+        reject_rows(rows[~take_flags(annotations.is_ignored, rows) & ~is_region], expected)
         if areas is not None:
             is_valid = ((areas >= 0) & (areas < np.inf)) | (areas == NO_AREA)
             reject_rows(np.flatnonzero(~is_valid), "a finite area that is not negative", areas)

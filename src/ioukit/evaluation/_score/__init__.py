@@ -37,6 +37,7 @@ def score_dataset(
     if settings.options["class_agnostic"]:
         merge_classes(dataset, protocol)
     protocol.prepare_dataset(dataset, settings.options)
+    dataset.before_selection = None
     if limit == "auto":
         limit = protocol.resolve_max_detections(dataset)
     if settings.inclusive:

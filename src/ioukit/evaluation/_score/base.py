@@ -1,14 +1,15 @@
 """A protocol: one benchmark's defaults, columns, matcher and metrics."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ioukit._evaluation_options import ScoringOptions
+from ioukit._geometry.formats import FormatName
 from ioukit._utils.typing import Array
-from ioukit.evaluation._data.annotations import Dataset
+from ioukit.evaluation._data.annotations import Dataset, Role
 from ioukit.evaluation._match.greedy import ClassScore, GreedyMatcher, MatchTask
 from ioukit.evaluation._match.optimal import match_optimally
 
@@ -29,6 +30,8 @@ class Protocol:
     """Where AP samples the interpolated precision. "all" integrates over every recall."""
     max_detections: int | None = None
     iou_types: tuple[str, ...] = ("bbox", "segm")
+    """The first is what the default, "bbox", stands for."""
+    default_fmt: FormatName | None = None
     extra_columns: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The further keys to read from dicts of arrays, each with the shape of one row."""
     area_ranges: Mapping[str, tuple[float, float]] = field(default_factory=_AREA_RANGES.copy)
@@ -48,6 +51,12 @@ class Protocol:
 
     def is_default_for(self, dataset: Dataset) -> bool:
         return False
+
+    def validate_arguments(self, arguments: Mapping[str, Any]) -> None:
+        """Raise for a resolved argument that this protocol does not support."""
+
+    def check_columns(self, role: Role, names: Container[str]) -> None:
+        """Raise if an input lacks one of `extra_columns` that is required."""
 
     def prepare_dataset(self, dataset: Dataset, options: ScoringOptions) -> None:
         """Replace columns of `dataset`, which is a shallow copy, before anything is measured."""

@@ -12,6 +12,7 @@ from ioukit.evaluation._data.names import find_indices
 from ioukit.evaluation._match.greedy import CURVE_RECALLS, ClassScore, MatchTask
 from ioukit.evaluation._match.kernels import group_rows
 from ioukit.evaluation._score.base import Metrics, Protocol, ThresholdLookup
+from ioukit.evaluation._score.kitti import KITTI, KITTI_RECALLS
 
 # Real overlaps and recalls fall exactly on these values, so each is the reference
 # implementation's to the last bit. MATLAB's 0:0.1:1 has 0.6 and 0.7 exactly, and 3 * 0.1.
@@ -20,7 +21,7 @@ _VOC_KIT_RECALLS = (0, 0.1, 0.2, 3 * 0.1, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _DOTA_KIT_RECALLS = tuple(np.linspace(0, 1, 11).tolist())
 RECALL_POINTS_BY_COUNT = {
     11: _VOC_KIT_RECALLS,
-    40: tuple(i / 40 for i in range(1, 41)),  # KITTI's omit the recall 0
+    40: KITTI_RECALLS,
     101: tuple(CURVE_RECALLS.tolist()),
 }
 
@@ -104,7 +105,7 @@ VOC12 = Protocol(name="voc12", recall_points="all", ignores_difficult=True, is_i
 DOTA = Protocol(
     name="dota", recall_points=_DOTA_KIT_RECALLS, ignores_difficult=True, is_strict=True
 )
-PROTOCOLS: dict[str, Protocol] = {x.name: x for x in (COCO, LVIS, VOC07, VOC12, DOTA)}
+PROTOCOLS: dict[str, Protocol] = {x.name: x for x in (COCO, LVIS, VOC07, VOC12, DOTA, KITTI)}
 
 
 def get_protocol(name: str) -> Protocol:
@@ -114,5 +115,8 @@ def get_protocol(name: str) -> Protocol:
     raise make_choice_error("protocol", name, PROTOCOLS, hint)
 
 
-def get_default_protocol(dataset: Dataset) -> Protocol:
-    return next((x for x in PROTOCOLS.values() if x.is_default_for(dataset)), COCO)
+def get_default_protocol(iou_type: str, dataset: Dataset | None = None) -> Protocol:
+    """Return the protocol that a data set selects, or else the first that has `iou_type`."""
+    by_dataset = [x for x in PROTOCOLS.values() if dataset and x.is_default_for(dataset)]
+    by_type = [x for x in PROTOCOLS.values() if iou_type in x.iou_types]
+    return [*by_dataset, *by_type, COCO][0]

@@ -17,11 +17,15 @@ from ioukit._evaluation_options import (
 from ioukit._measure import Measure, get_formula, get_measure
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array
-from ioukit.evaluation._data.annotations import Dataset, check_unmasked, format_sample
+from ioukit.evaluation._data.annotations import Dataset, check_unmasked, format_sample, take_flags
 from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._score.base import Protocol
 from ioukit.evaluation._score.grouping import add_area_ranges, validate_area_ranges
-from ioukit.evaluation._score.protocols import COCO, RECALL_POINTS_BY_COUNT, get_protocol
+from ioukit.evaluation._score.protocols import (
+    RECALL_POINTS_BY_COUNT,
+    get_default_protocol,
+    get_protocol,
+)
 from ioukit.evaluation._score.unscored import apply_unscored_defaults
 
 MAX_THRESHOLD_COUNT = 1000
@@ -45,7 +49,10 @@ class Settings:
     def from_arguments(measure: Measure | str = "iou", **given: Any) -> "Settings":
         measure, options = get_measure(measure), fill_defaults(ScoringOptions, given)
         get_formula(measure).check_ranks("evaluation")
-        protocol = COCO if options["protocol"] is None else get_protocol(options["protocol"])
+        name = options["protocol"]
+        protocol = get_default_protocol(options["iou_type"]) if name is None else get_protocol(name)
+        if options["iou_type"] == "bbox":
+            options["iou_type"] = protocol.iou_types[0]
         if options["iou_type"] not in protocol.iou_types:
             raise make_choice_error("iou_type", options["iou_type"], protocol.iou_types)
         if not options["use_scores"]:
@@ -55,7 +62,7 @@ class Settings:
             options["thresholds"],
         )
         options["area_ranges"] = validate_area_ranges(options["area_ranges"])
-        return Settings(
+        settings = Settings(
             measure,
             add_area_ranges(protocol, options["area_ranges"]),
             protocol.thresholds if thresholds is None else _validate_thresholds(thresholds),
@@ -64,6 +71,8 @@ class Settings:
             _validate_recall_points(options["recall_points"], protocol),
             options,
         )
+        protocol.validate_arguments(settings.to_arguments())
+        return settings
 
     def to_arguments(self) -> dict[str, Any]:
         resolved = {name: x for name, x in vars(self).items() if name != "options"}
@@ -107,14 +116,16 @@ def check_same_settings(
 
 
 def _look_up_thresholds(thresholds: dict[str, float], dataset: Dataset) -> Array:
+    objects, folded = dataset.ground_truth, {x.casefold(): y for x, y in thresholds.items()}
     names = list(map(str, dataset.classes))
-    annotated = (names[index] for index in np.unique(dataset.ground_truth.class_indices))
-    if missing := [name for name in annotated if name not in thresholds]:
+    is_scored = ~take_flags(objects.is_ignored, np.arange(len(objects)))
+    annotated = (names[index] for index in np.unique(objects.class_indices[is_scored]))
+    if missing := [name for name in annotated if name.casefold() not in folded]:
         raise ValueError(
             "thresholds must have every class with ground truth; "
             f"got {format_sample([*thresholds])}, without {format_sample(missing)}"
         )
-    return np.array([thresholds.get(name, 1.0) for name in names])
+    return np.array([thresholds.get(name, folded.get(name.casefold(), 1.0)) for name in names])
 
 
 def _validate_thresholds(thresholds: Thresholds) -> tuple[float, ...] | dict[str, float]:
