@@ -28,7 +28,7 @@ MODEL_NAMES = [
     if "pred_boxes" in inspect.signature(function).parameters
 ] + ["TableTransformer", "Yolos"]
 parametrize_models = pytest.mark.parametrize(
-    "name", mark_slow_except(MODEL_NAMES, "Detr", "DFine", "RfDetr")
+    "name", mark_slow_except(MODEL_NAMES, "DFine", "RfDetr")
 )
 
 
@@ -100,7 +100,9 @@ class ShapeRecorder(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("setter", [set_loss, set_matcher])
-@pytest.mark.parametrize(("name", "pair_count"), [("DFine", 7), ("RfDetr", 21)])
+@pytest.mark.parametrize(
+    ("name", "pair_count"), [pytest.param("DFine", 7, marks=pytest.mark.slow), ("RfDetr", 21)]
+)
 def test_no_matrix_of_matched_pairs_is_built(setter, name, pair_count):
     original = build_detr(name)
     for model in original, copy_and_adapt(original, setter, "giou"):
