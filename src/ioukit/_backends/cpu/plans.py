@@ -104,7 +104,7 @@ def plan_nms(program: Program, itemsize: int, has_groups: bool) -> NativePlan:
 def is_supported(kind: PlanKind, program: Program, operands: Sequence[Any]) -> bool:
     """Return whether valid operands, of any framework, have the ranks and sizes for a plan."""
     shape = operands[0].shape
-    if program.list_inputs:
+    if program.list_inputs or (program.has_lists and kind in ("matrix", "nms")):
         return False
     if kind in ("matrix", "best"):
         return bool(2 <= len(shape) == operands[1].ndim <= 3)

@@ -38,7 +38,7 @@ def match_targets(
     operands = pred[:, None], target[:, :, None], scores[:, None]
     grid = PairGrid(program, parameters, shape, operands, labels[..., None], valid)
     kernels = _import_kernels(pred)
-    if kernels and not program.list_inputs:
+    if kernels and not program.has_lists:
         costs = kernels.compute_rows(grid)
     else:
         costs = torch.cat(list(_compute_blocks(grid)), 1)
@@ -127,7 +127,7 @@ def _import_kernels(x: Tensor) -> ModuleType | None:
 def run_top_k_kernel(grid: PairGrid, k: int) -> tuple[Tensor, Tensor] | None:
     """Return what `select_top_k` gives for the grid, or None if no Triton kernel applies."""
     kernels = _import_kernels(grid.operands[0])
-    if not kernels or grid.program.list_inputs or 0 in grid.shape or not 0 < k <= MAX_KERNEL_K:
+    if not kernels or grid.program.has_lists or 0 in grid.shape or not 0 < k <= MAX_KERNEL_K:
         return None
     result: tuple[Tensor, Tensor] = kernels.select_top_k(grid, k)
     return result

@@ -20,7 +20,7 @@ def make_plan(
     kind: PlanKind, program: Program, operands: Sequence[Tensor], parameters: Parameters
 ) -> Plan | None:
     """Implement `Backend.make_plan` for tensors that Triton kernels can read."""
-    if program.list_inputs or not device_autograd.has_triton_kernels(operands):
+    if program.has_lists or not device_autograd.has_triton_kernels(operands):
         return None
     ndim = operands[0].ndim
     if not (ndim == 2 or (ndim > 2 and kind == "elementwise") or (ndim, kind) == (3, "matrix")):

@@ -45,7 +45,7 @@ def assign_task_aligned(
     labels: TensorLike,
     *,
     valid: TensorLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: FormatName = ...,
     topk: int = ...,
     alpha: float = ...,
@@ -61,7 +61,7 @@ def assign_task_aligned(
     labels: ArrayLike,
     *,
     valid: ArrayLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: FormatName = ...,
     topk: int = ...,
     alpha: float = ...,
@@ -76,7 +76,7 @@ def assign_task_aligned(
     labels: Any,
     *,
     valid: Any = None,
-    measure: Measure | str = ciou,
+    measure: Measure | str | None = None,
     fmt: FormatName = "xyxy",
     topk: int = 10,
     alpha: float = 0.5,
@@ -99,7 +99,7 @@ def assign_task_aligned(
         target: (B, M, 4). The batch axes of all arrays but `points` broadcast, and are optional.
         labels: (B, M) class indices from 0 to C - 1.
         valid: (B, M) Boolean mask, False for padding. Padding may hold any values.
-        measure: A measure or its name.
+        measure: A measure or its name. The default is CIoU, or OKS for poses.
         fmt: The format of `pred` and `target`.
         topk: The number of candidates that each target takes.
         alpha: The exponent of the score.
@@ -120,7 +120,7 @@ def assign_task_aligned(
     alpha = validate_number(alpha, "alpha", minimum=0, finite=True)
     beta = validate_number(beta, "beta", minimum=0, finite=True)
     eps = validate_number(eps, "eps", minimum=0, finite=True)
-    measure, shape_format = validate_measure("assign_task_aligned", pred, measure, fmt)
+    measure, shape_format = validate_measure("assign_task_aligned", pred, measure, fmt, ciou)
     backend, pred, target, dtype = prepare_pair(pred, target, "pred", "target", shape_format)
     xp, item_ndim = backend.xp, shape_format.element_ndim + 1
     anchor_count = get_shape_count(pred, "pred", shape_format)

@@ -20,7 +20,6 @@ from ioukit._operators.nms.detections import (
 )
 from ioukit._operators.nms.export import check_not_exporting, export_nms
 from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
-from ioukit.measures import iou
 
 
 @overload
@@ -30,7 +29,7 @@ def nms(
     threshold: float = ...,
     *,
     groups: TensorLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
@@ -42,7 +41,7 @@ def nms(
     threshold: float = ...,
     *,
     groups: ArrayLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
     max_keep: int | None = ...,
@@ -53,7 +52,7 @@ def nms(
     threshold: float = 0.5,
     *,
     groups: Any = None,
-    measure: Measure | str = iou,
+    measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     min_score: float | None = None,
     max_keep: int | None = None,
@@ -68,7 +67,8 @@ def nms(
         scores: (N,).
         threshold: The highest value of `measure` that does not suppress.
         groups: (N,) labels, such as classes. Only boxes with equal labels affect each other.
-        measure: A measure or its name. `ik.diou` gives DIoU-NMS; `ik.ios` removes nested boxes.
+        measure: A measure or its name. The default is IoU, or OKS for poses.
+            `ik.diou` gives DIoU-NMS; `ik.ios` removes nested boxes.
         fmt: The format of `boxes`.
         min_score: Boxes with lower scores are dropped first.
         max_keep: The maximum number of indices to return.
