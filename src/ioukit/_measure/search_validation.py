@@ -27,7 +27,8 @@ def prepare_source(
         second = first if b is a else validation.validate_shapes(backend, b, names[1], fmt, first)
         source = PairSource(backend, first, second)
     check_leading_axes(source.a, a, names[0], fmt, axes)
-    check_leading_axes(source.b, b, names[1], fmt, axes)
+    if b is not a:
+        check_leading_axes(source.b, b, names[1], fmt, axes)
     return source
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.cpu.masks.bitmaps import pack_masks
 from ioukit._backends.masks import dense
 from ioukit._backends.pairwise import PairSource
@@ -54,11 +55,16 @@ class MaskSource(PairSource):
         return xp.stack([areas, indices.reshape(areas.shape)], -1)
 
     def prepare_search(self, *arrays: Any) -> tuple[Searcher, Sequence[Any]]:
-        def compute_block(query: Query, a: Any, b: Any) -> Any:
-            return self.compute_matrix(query.program, query.parameters, a, b, is_detached=True)
+        """As for coordinates, CPU tensors are searched as NumPy arrays."""
+        backend, is_on_host = self.backend, self.backend.is_on_host([self.a, self.b])
+        convert = backend.to_numpy if is_on_host else backend.detach
 
-        detached = [x if x is None else self.backend.detach(x) for x in arrays]
-        return Searcher(self.backend, compute_block), detached
+        def compute_block(query: Query, a: Any, b: Any) -> Any:
+            a, b = map(backend.wrap_search_result, (a, b))
+            return convert(self.compute_matrix(query.program, query.parameters, a, b, True))
+
+        searcher = Searcher(numpy_backend if is_on_host else backend, compute_block)
+        return searcher, [x if x is None else convert(x) for x in arrays]
 
     def compute_selected(self, query: Query, a: Any, b: Any, indices: Sequence[Any]) -> Any:
         """The whole matrix is far smaller than a copy of both masks of each pair."""

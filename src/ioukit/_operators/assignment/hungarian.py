@@ -177,7 +177,8 @@ def match_with_cost(
     if has_measure and shape_format.is_mask:  # no kernel reads pixels, so the source gives the term
         query = make_query(get_formula(measure), get_parameter_values(measure), shape_format, 0)
         searcher, elements = source.prepare_search(pred, target)
-        term = -cost.measure_weight * searcher.compute_block(query, *elements)
+        values = backend.wrap_search_result(searcher.compute_block(query, *elements))
+        term = -cost.measure_weight * values
         extra_cost, has_measure = term if extra_cost is None else extra_cost + term, False
     terms = class_cost if extra_cost is None else "given", bool(cost.l1_weight), has_measure
     program = _get_cost_program(get_formula(measure).key, shape_format.name, *terms, *focal)

@@ -82,8 +82,10 @@ class HostSearcher(Searcher):
         return super().find_pairs(query, a, b)
 
     def find_top_k(self, query: Query, a: Array, b: Array, k: int) -> tuple[Array, Array]:
-        # Unless disjoint pairs tie, the rows that the tree leaves unmatched need the matrix too.
-        is_sparse = partial(_should_use_tree, query, min_gain=2 if query.disjoint_pairs_tie else 8)
+        # Maxima of blocks are cheaper than lists of pairs. Unless disjoint pairs tie, the rows that
+        # the tree leaves unmatched need the matrix too.
+        min_gain = 2 if query.disjoint_pairs_tie else 8
+        is_sparse = partial(_should_use_tree, query, min_gain=min_gain, max_fraction=0.01)
         if not (k == 1 and len(a) and all(map(is_sparse, a, b))):
             return top_k.find_top_k(query, a, b, k)
         values, indices = zip(*map(partial(_find_best_in_tree, query), a, b), strict=True)
@@ -97,7 +99,7 @@ def _run_llvm_loop(
     query: Query, shapes: Array, scores: Array, groups: Any, min_score: float, max_count: int
 ) -> Any:
     """Return None for too many shapes, for polygons, or for scores of another dtype."""
-    if not (SWITCH.call_plans and plans.is_supported("nms", query.program, [shapes])):
+    if not (SWITCH.call_plans and shapes.dtype == scores.dtype):
         return None
     operands = [shapes, scores]
     if groups is not None:
@@ -106,12 +108,14 @@ def _run_llvm_loop(
     return plan and plan((query.threshold, min_score, max_count), *operands)
 
 
-def _should_use_tree(query: Query, a: Array, b: Array, min_gain: int = 1) -> bool:
+def _should_use_tree(
+    query: Query, a: Array, b: Array, min_gain: int = 1, max_fraction: float = 0.05
+) -> bool:
     if query.get_bounds is None:
         return False
     tree_cost = 3 * _TREE_SETUP_COST + _TREE_COST_PER_SHAPE * (len(a) + len(b))
     # A gathered pair costs as much as many pairs of a matrix, except for polygons.
-    max_fraction = 0.5 if query.program.list_inputs else 0.05
+    max_fraction = 0.5 if query.program.list_inputs else max_fraction
     return choose_spatial_index(
         len(a) * len(b) * estimate_pair_cost(query, a, b) >= min_gain * tree_cost
         and indexing.estimate_candidate_fraction(query.get_bounds(), a, b) < max_fraction
