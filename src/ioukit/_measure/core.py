@@ -131,7 +131,7 @@ class Measure:
         >>> ik.iou([[0, 0, 2, 2], [0, 0, 4, 2]], [0, 0, 2, 2])
         array([1. , 0.5])
         """
-        if (result := self._plans.run(("call", fmt), (a, b))) is not None:
+        if (plan := self._plans.find(("call", fmt), a)) and (result := plan(a, b)) is not None:
             return result
         if isinstance(a, Shape):  # inside another formula
             return self._formula.compute_value(a, b, self._parameters)
@@ -173,7 +173,8 @@ class Measure:
         array([[1. , 0. ],
                [0.5, 0.5]])
         """
-        if out is None and (result := self._plans.run(fmt, (a, b))) is not None:
+        plan = self._plans.find(fmt, a) if out is None else None
+        if plan and (result := plan(a, b)) is not None:
             return result
         shape_format = get_format(fmt, ".pairwise", a)
         if shape_format.is_mask:

@@ -132,13 +132,13 @@ def compute_elements(
 def compute_pairwise(
     formula: Formula, parameters: tuple[float, ...], a: Any, b: Any, fmt: Format, out: Any = None
 ) -> Any:
-    from ioukit._backends.masks import MaskSource
-
     program, pairs = get_pair_program(formula.key, fmt.name), pair_masks(a, b, ("a", "b"), fmt)
-    shape, source = _get_matrix_shape(pairs), MaskSource(pairs)
+    shape, areas = _get_matrix_shape(pairs), pairs.compute_areas()
     if out is not None:
-        validation.check_output(out, source.a, shape, pairs.result_dtype)
-    result = source.compute_matrix(program, parameters, source.a, source.b)
+        validation.check_output(out, areas[0], shape, pairs.result_dtype)
+    rows, columns = pairs.list_indices()
+    intersections = pairs.intersect_all(rows, columns, is_detached=False)
+    result = pairs.compute_matrix(program, parameters, areas, intersections)
     result = pairs.backend.cast(result, pairs.result_dtype)
     if out is None:
         return result

@@ -41,7 +41,10 @@ class PlanCache:
             return None
 
     def run(self, options: Hashable, operands: Sequence[Any], *leading_arguments: Any) -> Any:
-        """Return the call's result, or None if it needs the general path."""
+        """Return the call's result, or None if it needs the general path.
+
+        The shortest calls use `find` directly, because this frame adds a fifth to their time.
+        """
         plan = self.find(options, operands[0])
         return plan and plan(*leading_arguments, *operands)
 

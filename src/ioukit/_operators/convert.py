@@ -64,7 +64,8 @@ def convert(
     >>> ik.convert([0, 0, 4, 2, 90], "cxcywh_deg_cw", "polygon").tolist()
     [[1.0, -2.0], [1.0, 2.0], [-1.0, 2.0], [-1.0, -2.0]]
     """
-    if points is None and (result := _PLANS.run((from_fmt, to_fmt), (boxes,))) is not None:
+    plan = _PLANS.find((from_fmt, to_fmt), boxes) if points is None else None
+    if plan and (result := plan(boxes)) is not None:
         return result
     source, target = _get_formats(boxes, from_fmt, to_fmt, points)
     _check_dimensions(source, target)

@@ -39,20 +39,32 @@ class MaskPairs(ABC):
     def intersect_all(self, rows: Any, columns: Any, is_detached: bool) -> Any:
         """Return (..., N, M) intersections, for (..., N) and (..., M) flat indices."""
 
+    def list_indices(self) -> list[Any]:
+        """Return the flat index of each mask in each batch."""
+        xp = self.backend.xp
+        return [xp.arange(math.prod(x), device=self.device).reshape(x) for x in self.shapes]
+
+    def compute_matrix(
+        self, program: Program, parameters: Parameters, areas: Sequence[Any], intersections: Any
+    ) -> Any:
+        """Return a mask program's (..., N, M) values, for (..., N) and (..., M) areas."""
+        operands = areas[0][..., None], areas[1][..., None, :], intersections
+        shape = tuple(intersections.shape)
+        return self.backend.compute_elementwise(program, operands, parameters, shape)
+
 
 class MaskSource(PairSource):
     """An element is a mask's area and its flat index in its batch. There is no spatial query."""
 
     def __init__(self, pairs: MaskPairs) -> None:
         self.backend, self.result_dtype, self._pairs = pairs.backend, pairs.result_dtype, pairs
-        self.a, self.b = map(self._make_elements, pairs.compute_areas())
-
-    def _make_elements(self, areas: Any) -> Any:
-        xp, count = self.backend.xp, math.prod(areas.shape)
-        if count > (max_count := round(2 / xp.finfo(areas.dtype).eps)):
+        xp, count = self.backend.xp, max(map(math.prod, pairs.shapes))
+        if count > (max_count := round(2 / xp.finfo(pairs.dtype).eps)):
             raise ValueError(f"an argument must hold at most {max_count:,} masks; got {count:,}")
-        indices = xp.arange(count, dtype=areas.dtype, device=areas.device)
-        return xp.stack([areas, indices.reshape(areas.shape)], -1)
+        self.a, self.b = (
+            xp.stack([areas, self.backend.cast(indices, areas.dtype)], -1)
+            for areas, indices in zip(pairs.compute_areas(), pairs.list_indices(), strict=True)
+        )
 
     def prepare_search(self, *arrays: Any) -> tuple[Searcher, Sequence[Any]]:
         """As for coordinates, CPU tensors are searched as NumPy arrays."""
@@ -61,26 +73,22 @@ class MaskSource(PairSource):
 
         def compute_block(query: Query, a: Any, b: Any) -> Any:
             a, b = map(backend.wrap_search_result, (a, b))
-            return convert(self.compute_matrix(query.program, query.parameters, a, b, True))
+            return convert(self._compute_block(query, a, b, is_detached=True))
 
         searcher = Searcher(numpy_backend if is_on_host else backend, compute_block)
         return searcher, [x if x is None else convert(x) for x in arrays]
 
     def compute_selected(self, query: Query, a: Any, b: Any, indices: Sequence[Any]) -> Any:
         """The whole matrix is far smaller than a copy of both masks of each pair."""
-        return self.compute_matrix(query.program, query.parameters, a, b)[tuple(indices)]
+        return self._compute_block(query, a, b, is_detached=False)[tuple(indices)]
 
-    def compute_matrix(
-        self, program: Program, parameters: Parameters, a: Any, b: Any, is_detached: bool = False
-    ) -> Any:
-        """Return a mask program's (..., N, M) values, for (..., N) and (..., M) elements."""
+    def _compute_block(self, query: Query, a: Any, b: Any, is_detached: bool) -> Any:
         backend, xp = self.backend, self.backend.xp
         # Padding is NaN. It reads the first mask, and its area makes its values NaN.
         rows, columns = (backend.cast(xp.where(x > 0, x, 0)[..., 1], xp.int64) for x in (a, b))
         intersections = self._pairs.intersect_all(rows, columns, is_detached)
-        operands = a[..., :, None, 0], b[..., None, :, 0], intersections
-        shape = tuple(intersections.shape)
-        return backend.compute_elementwise(program, operands, parameters, shape)
+        areas = a[..., 0], b[..., 0]
+        return self._pairs.compute_matrix(query.program, query.parameters, areas, intersections)
 
 
 def pair_bitmaps(backend: Backend, a: Any, b: Any, names: tuple[str, str]) -> MaskPairs:
@@ -107,7 +115,7 @@ class HostPairs(MaskPairs):
         return [self._wrap_counts(x.areas, shape) for x, shape in batches]
 
     def count_pixels(self, shape: tuple[int, ...]) -> list[Any]:
-        rows, columns = (np.arange(math.prod(x)).reshape(x) for x in self.shapes)
+        rows, columns = map(self.backend.to_numpy, self.list_indices())
         return [*self.compute_areas(), self._intersect_masks(rows, columns)]
 
     def intersect_all(self, rows: Any, columns: Any, is_detached: bool) -> Any:
