@@ -62,7 +62,7 @@ def cluster_boxes(
     records, first_slots = np.empty((len(boxes), 4)), np.empty(count, np.int64)
     records[:, _TOTAL], records[:, _BEST_SCORE] = scores, unweighted_scores
     state = np.zeros(2, np.int64)
-    arguments = (
+    arguments: tuple[Any, ...] = (
         bind_kernel(query.program, query.parameters, Loop.INDEXED, (boxes, boxes)),
         tree,
         bounds,
