@@ -171,6 +171,8 @@ def _compare_yolo_files(directory: Path, options: Options) -> None:
         lines = defaultdict(list)
         for record in records:
             x, y, w, h = record["bbox"]
+            x, y = min(x, 640), min(y, 480)
+            w, h = min(w, 640 - x), min(h, 480 - y)  # Ultralytics clips to the image
             row = record["category_id"] - 1, (x + w / 2) / 640, (y + h / 2) / 480, w / 640, h / 480
             row += (record["score"],) if "score" in record else ()
             lines[record["image_id"]].append(" ".join(f"{value:g}" for value in row) + "\n")
