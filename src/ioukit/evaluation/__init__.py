@@ -6,9 +6,12 @@ from ioukit.evaluation._diagnose.confusion import ImageCounts
 from ioukit.evaluation._diagnose.errors import ErrorMetrics
 from ioukit.evaluation._evaluate import evaluate
 from ioukit.evaluation._metric import AveragePrecision
+from ioukit.evaluation._read.annotation_table import AnnotationTable
+from ioukit.evaluation._read_annotations import read_annotations
 from ioukit.evaluation._result import Evaluation, Matches, Summary
 
 __all__ = [
+    "AnnotationTable",
     "AveragePrecision",
     "Comparison",
     "ErrorMetrics",
@@ -19,4 +22,5 @@ __all__ = [
     "Summary",
     "compare_results",
     "evaluate",
+    "read_annotations",
 ]

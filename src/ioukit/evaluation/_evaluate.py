@@ -29,7 +29,14 @@ class CocoObject(Protocol):
     def dataset(self) -> Any: ...
 
 
-Source = PathLike | CocoObject | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+class DataFrame(Protocol):
+    """Such as pandas' or Polars'."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Source = PathLike | CocoObject | DataFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def evaluate(
@@ -44,9 +51,9 @@ def evaluate(
 
     Args:
         truth: The ground truth: a file, a directory, a YOLO data.yaml, loaded COCO JSON, an object
-            with COCO JSON in `.dataset`, or a list with a dict of arrays for each image, as
-            `AveragePrecision.update` takes.
-        detections: Any of those but a data.yaml.
+            with COCO JSON in `.dataset`, a DataFrame or a dict of columns with one row for each
+            box, or a list with a dict of arrays for each image, as `AveragePrecision.update` takes.
+        detections: Any of those, with scores unless use_scores=False.
         measure: Called with the detection first. A crowd region always matches by `iof`.
         progress: Called with the name of a stage, the work completed in it and its total.
         **options: See the pages on evaluation and on annotation files.

@@ -20,6 +20,7 @@ from ioukit.evaluation._align.selection import (
 )
 from ioukit.evaluation._data.annotations import Annotations, Dataset, Id, Instances, format_option
 from ioukit.evaluation._read.metadata import SizeLookup
+from ioukit.evaluation._read.segmentations import rasterize_shapes
 
 
 def validate_options(options: Any) -> None:
@@ -51,6 +52,8 @@ def align_inputs(
     if get_image_size and not (ground_truth.is_normalized or detections.is_normalized):
         notes += ("--image-sizes was not used: neither input has normalized coordinates",)
     ground_truth, detections = _convert_to_pixels(ground_truth, detections, images, get_image_size)
+    if options.get("iou_type") == "segm":
+        ground_truth, detections = map(_rasterize_polygons, (ground_truth, detections))
     format_checks.check_mask_sizes(ground_truth, detections, len(images))
 
     is_declared, selected = options.get("class_offset") is not None, options.get("classes")
@@ -71,6 +74,7 @@ def align_inputs(
         ground_truth.image_ids or (),
         ground_truth.class_ids or (),
         ground_truth.metadata,
+        image_sizes=ground_truth.image_sizes,
     )
     dataset.detections.class_indices = detection_classes.take(detections.class_indices)
     skipped_count = np.count_nonzero(dataset.detections.class_indices == len(classes))
@@ -96,6 +100,14 @@ def _align_images(
     return align_images(*skip_rejected_images(*selected))
 
 
+def _rasterize_polygons(annotations: Annotations) -> Annotations:
+    if annotations.shapes.masks is not None or annotations.image_sizes is None:
+        return annotations
+    sizes = annotations.image_sizes[annotations.image_indices]
+    masks = rasterize_shapes(annotations.shapes, sizes, annotations.locate)
+    return replace(annotations, shapes=masks)
+
+
 def _convert_to_pixels(
     ground_truth: Annotations,
     detections: Annotations,
@@ -111,6 +123,7 @@ def _convert_to_pixels(
     def convert_units(annotations: Annotations) -> Annotations:
         format_checks.check_masks_fit_images(annotations, images, sizes)
         format_checks.check_corners_as_sizes(annotations, sizes)
+        annotations = replace(annotations, image_sizes=sizes)
         if not annotations.is_normalized:
             return annotations
         for index in np.unique(annotations.image_indices):

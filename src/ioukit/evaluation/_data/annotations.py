@@ -50,6 +50,7 @@ COUNT_DESCRIPTIONS = {
     "objects_with_unused_angle": "Objects read without their angle (see --fmt)",
     "objects_with_unscored_keypoints": "Objects scored without their keypoints",
     "objects_as_bounding_boxes": "Oriented objects, read as their bounding boxes",
+    "objects_as_rectangles": "Objects without a polygon, read as their filled boxes",
     "objects_invalid": "Inverted or non-finite objects, which match nothing",
     "objects_with_invalid_area": "Objects with a negative or infinite area, ignored",
     "detections_of_unlisted_classes": "Detections of unlisted classes, skipped",
@@ -232,6 +233,8 @@ class Dataset:
     metadata: dict[str, Any] = field(default_factory=dict)
     before_selection: "Dataset | None" = None
     """Until a protocol has prepared it: the data set with the classes that `classes` omits."""
+    image_sizes: Array | None = None
+    """(images, 2): the width and height, or NaN."""
 
     @property
     def scores(self) -> Array:

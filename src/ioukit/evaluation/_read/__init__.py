@@ -18,6 +18,7 @@ from ioukit.evaluation._data.annotations import (
 )
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, NORMALIZABLE_FORMATS, resolve_fmt
 from ioukit.evaluation._read import arrays, coco, kitti, tables, text, voc, yolo
+from ioukit.evaluation._read.annotation_table import AnnotationTable
 from ioukit.evaluation._read.classes import apply_class_names, resolve_classes
 from ioukit.evaluation._read.files import Input
 from ioukit.evaluation._read.foreign import check_foreign_format
@@ -25,7 +26,15 @@ from ioukit.evaluation._read.unscored import read_unscored
 from ioukit.evaluation._read.validation import validate_rows
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
 
-__all__ = ["READERS", "Input", "Reader", "pair_inputs", "read_input", "read_inputs"]
+__all__ = [
+    "READERS",
+    "Input",
+    "Reader",
+    "pair_inputs",
+    "read_input",
+    "read_inputs",
+    "validate_request",
+]
 
 
 class Reader(NamedTuple):
@@ -48,7 +57,10 @@ READERS = {
     "voc": Reader(voc.read_voc),
     "voc-results": Reader(text.read_class_results, reads_truth=False),
     "dota": Reader(text.read_dota),
-    **{name: Reader(partial(yolo.read_yolo, task=task)) for name, task in yolo.TASKS.items()},
+    **{
+        name: Reader(partial(yolo.read_yolo, task=task), reads_masks=task != "pose")
+        for name, task in yolo.TASKS.items()
+    },
     **{
         name: Reader(partial(text.read_plain_text, fmt=name))
         for name, shape_format in FORMATS.items()
@@ -78,12 +90,15 @@ def read_inputs(
         declarations = options[f"{role}_format"], options[f"{role}_names"], options["fmt"]
         request = Input(role, source, *declarations, progress, options["iou_type"], extra_columns)
         request = replace(request, use_scores=options["use_scores"], split=options["split"])
-        _validate_request(request)
+        validate_request(request)
         return request
 
     truth_input, detection_input = make_request("truth", truth), make_request("detection", results)
+    yolo_dataset = truth._yolo_dataset if isinstance(truth, AnnotationTable) else None
     if truth_input.has_suffix(".yaml", ".yml"):
-        ground_truth, detections = _read_yolo_dataset(truth_input, detection_input)
+        yolo_dataset = YoloDataset(truth_input)
+    if yolo_dataset is not None:
+        ground_truth, detections = _read_yolo_dataset(yolo_dataset, truth_input, detection_input)
     else:
         ground_truth = read_input(truth_input)
         if not ground_truth.images:
@@ -95,7 +110,7 @@ def read_inputs(
         return ground_truth, detections
     fmt, formats = truth_input.fmt, (ground_truth.shapes.fmt, detections.shapes.fmt)
     is_ultralytics = detections.source_format is coco.ULTRALYTICS or (
-        detections.source_format is yolo.YOLO and truth_input.has_suffix(".yaml", ".yml")
+        detections.source_format is yolo.YOLO and yolo_dataset is not None
     )
     if is_ultralytics and formats[1] in AXIS_ALIGNED_FORMATS and truth_input.iou_type == "bbox":
         detections.notes += (_CLIPPING_NOTE,)
@@ -130,13 +145,17 @@ def pair_inputs(
         detections.counts["detections_with_unscored_masks"] = len(detections)
 
 
-def read_input(request: Input) -> Annotations:
+def read_input(request: Input, explains_scores: bool = True) -> Annotations:
+    if isinstance(request.source, AnnotationTable):
+        annotations = request.source._select_variant(request)
+        return apply_class_names(annotations, request.class_names, request.role)
     is_unscored = request.has_scores and not request.use_scores
     try:
         annotations = read_unscored(request, _read_source) if is_unscored else _read_source(request)
     except ValueError as error:
         check_foreign_format(request)
-        if request.has_scores and not is_unscored and _lacks_only_scores(request, str(error)):
+        is_scored = request.has_scores and request.use_scores
+        if explains_scores and is_scored and _lacks_only_scores(request, str(error)):
             raise ValueError(f"{error}. {NO_SCORES_HINT}") from None
         raise
     validate_rows(annotations)
@@ -156,7 +175,7 @@ def _lacks_only_scores(request: Input, message: str) -> bool:
 
 def _read_source(request: Input) -> Annotations:
     if request.has_suffix(".yaml", ".yml") and not request.has_scores:
-        return YoloDataset(request).read_labels(is_oriented=False)
+        return YoloDataset(request).read_labels()
     name = _find_format(request)
     if request.path is not None:
         annotations = READERS[name or _infer_directory_format(request)].read(request)
@@ -181,7 +200,7 @@ def _find_format(request: Input) -> str | None:
     return request.file_format or next(recognized, None)
 
 
-def _validate_request(request: Input) -> None:
+def validate_request(request: Input) -> None:
     fmt, file_format = request.fmt, request.file_format
     if isinstance(fmt, str) and fmt in READERS and fmt not in FORMATS:
         raise ValueError(
@@ -193,15 +212,25 @@ def _validate_request(request: Input) -> None:
     if file_format is not None and file_format not in choices:
         raise make_choice_error(f"{request.role}_format", file_format, choices)
     reads_masks = (name := _find_format(request)) and READERS[name].reads_masks
-    if request.iou_type == "segm" and request.path is not None and not reads_masks:
+    reads_masks = reads_masks or request.has_suffix(".yaml", ".yml")
+    is_inferred = name is None and request.has_scores and request.fmt is None  # as YOLO's
+    if request.iou_type == "segm" and request.path and not (reads_masks or is_inferred):
         check_foreign_format(request)
-        raise ValueError(
-            f"{format_option('iou_type')} 'segm' reads masks from COCO JSON or from arrays; "
-            f"got {request.name}"
-        )
+        raise _make_mask_error(request)
+
+
+def _make_mask_error(request: Input) -> ValueError:
+    return ValueError(
+        f"{format_option('iou_type')} 'segm' reads masks from COCO JSON or from arrays, and "
+        f"polygons from a data.yaml or from text in the format 'yolo-seg'; got {request.name}"
+    )
 
 
 def _infer_directory_format(request: Input) -> str:
+    if request.iou_type == "segm":
+        if request.file_list.files:
+            raise _make_mask_error(request)
+        return "yolo-seg"
     suffixes = request.file_list.find_label_suffixes()
     option = format_option(f"{request.role}_format")
     if len(suffixes) > 1:
@@ -217,14 +246,18 @@ def _infer_directory_format(request: Input) -> str:
 
 
 def _read_yolo_dataset(
-    truth_input: Input, detection_input: Input
+    dataset: YoloDataset, truth_input: Input, detection_input: Input
 ) -> tuple[Annotations, Annotations]:
     """Read a data.yaml. The detections are Ultralytics' output unless declared otherwise."""
-    dataset = YoloDataset(truth_input)
     is_declared = detection_input.file_format is not None or detection_input.fmt is not None
     if not is_declared:
         file_format = dataset.infer_detection_format(detection_input)
         detection_input = replace(detection_input, file_format=file_format)
+    if truth_input.iou_type == "segm" or truth_input.path is None:
+        ground_truth = (
+            read_input(truth_input) if truth_input.path is None else dataset.read_labels()
+        )
+        return ground_truth, read_input(replace(detection_input, ground_truth=ground_truth))
     detections = read_input(detection_input)
     is_oriented = detections.shapes.fmt not in AXIS_ALIGNED_FORMATS
     return dataset.read_labels(is_oriented), detections

@@ -38,6 +38,17 @@ def count_nonempty(values: list[Any]) -> int:
     return sum(bool(x) and x != [[]] for x in values)
 
 
+def rasterize_shapes(polygons: Shapes, image_sizes: Array, locate: masks.Locator) -> Shapes:
+    """Return a mask for each polygon in pixels, given its image's (width, height)."""
+    sizes = masks.validate_sizes(image_sizes[:, ::-1].tolist(), locate)
+    texts = []
+    if len(polygons):
+        counts = polygons.count_vertices(np.arange(len(polygons)))
+        texts = masks.rasterize(polygons.values, counts, np.ones_like(counts), sizes, locate)
+    compressed = masks.build_compressed(*masks.join_counts(texts, sizes, locate), sizes)
+    return Shapes.from_masks(compressed, locate)
+
+
 def _list_polygons(value: list[Any]) -> list[list[float]]:
     """Return flat polygons from one polygon or several, each of numbers or of [x, y] points."""
     if not value or type(value[0]) is float:

@@ -81,12 +81,15 @@ class _RowDecoder:
             corners = self._take_columns(np.arange(len(self._starts)), 8)
             return Shapes.from_flat("polygon", corners.ravel(), self._lengths), scores, self._counts
         boxes = self._take_columns(np.arange(len(self._starts)), 4)
+        if self._request.iou_type == "segm":
+            return self._decode_outlines(boxes), scores, self._counts
         if len(rows := np.flatnonzero(self._lengths > 4)):
             if (self._task or self._infer_task(rows)) == "pose":
                 self._counts["pose_rows"] = len(rows)
             else:
                 self._counts["polygon_rows"] = len(rows)
-                boxes[rows] = self._compute_polygon_boxes(rows)
+                polygons = self._take_polygons(rows)
+                boxes[rows] = polygons.compute_bounding_boxes().convert("cxcywh").values
         return Shapes("cxcywh", boxes), scores, self._counts
 
     def _take_columns(self, rows: Array, count: int) -> Array:
@@ -124,15 +127,30 @@ class _RowDecoder:
         self._lengths -= 1
         return scores
 
-    def _compute_polygon_boxes(self, rows: Array) -> Array:
+    def _decode_outlines(self, boxes: Array) -> Shapes:
+        """Return each row's polygon, which alignment rasterizes. A box among them is filled."""
+        is_box = self._lengths == 4
+        rows = np.flatnonzero(~is_box)
+        if len(boxes) and (not len(rows) or (self._task or self._infer_task(rows)) == "pose"):
+            actual = "a box with keypoints" if len(rows) else "only boxes"
+            self._reject_row(0, f"expected polygons for iou_type='segm'; got {actual}")
+        kind = "detections" if self._request.role == "detection" else "objects"
+        self._counts[f"{kind}_as_rectangles"] = int(is_box.sum())
+        lengths = np.where(is_box, 8, self._lengths)
+        numbers, is_corner = np.empty(lengths.sum()), is_box.repeat(lengths)
+        numbers[~is_corner] = self._take_polygons(rows).values.ravel()
+        signs = [[-0.5, -0.5], [-0.5, 0.5], [0.5, 0.5], [0.5, -0.5]]
+        numbers[is_corner] = (boxes[is_box, None, :2] + boxes[is_box, None, 2:] * signs).ravel()
+        return Shapes.from_flat("polygon", numbers, lengths)
+
+    def _take_polygons(self, rows: Array) -> Shapes:
         lengths = self._lengths[rows]
         if (is_odd := lengths % 2 == 1).any():
             message = f"expected x y pairs for a polygon; got {lengths[is_odd][0]} coordinates"
             self._reject_row(rows[is_odd][0], message + _SCORE_HINT * self._request.has_scores)
         offsets = np.repeat(self._starts[rows] - (lengths.cumsum() - lengths), lengths)
         coordinates = self._numbers.take(offsets + np.arange(len(offsets)))
-        polygons = Shapes.from_flat("polygon", coordinates, lengths)
-        return polygons.compute_bounding_boxes().convert("cxcywh").values
+        return Shapes.from_flat("polygon", coordinates, lengths)
 
     def _infer_task(self, rows: Array) -> Task:
         """Distinguish polygons from poses, whose rows can have the same number of columns."""

@@ -49,6 +49,8 @@ class YoloDataset:
         listing = request.file_list
         if listing.find_label_suffixes() != [".txt"]:
             return None
+        if self._task is None and request.iou_type == "segm":
+            return "yolo-seg"
         if self._task is not None:
             return next(name for name, task in yolo.TASKS.items() if task == self._task)
         paths = [path for path, _ in listing.select_suffix(".txt").files]
@@ -56,7 +58,7 @@ class YoloDataset:
         is_oriented = set(islice(filter(None, lengths), _SAMPLE_ROW_COUNT)) == {10}
         return "yolo-obb" if is_oriented else "yolo"
 
-    def read_labels(self, is_oriented: bool) -> Annotations:
+    def read_labels(self, is_oriented: bool = False) -> Annotations:
         labels = self._find_label_files()
         labeled = np.flatnonzero([path is not None for path in labels]).astype(np.int32)
         names = list(self._images)
@@ -71,6 +73,7 @@ class YoloDataset:
             lists_all_images=True,
             is_directory=False,
             is_single_split=True,
+            metadata={"image_directory": str(self._image_directory)},
         )
         annotations.image_indices = labeled.take(annotations.image_indices)
         is_rejected = sizes.min(axis=1) < _MIN_IMAGE_SIDE
@@ -124,7 +127,7 @@ class YoloDataset:
         paths = [path for entry in entries for path in _list_entry(self._resolve_entry(entry))]
         if not paths:
             raise ValueError(f"{self._path}: expected images in the split {split!r}; got none")
-        root = Path(os.path.commonpath([path.parent for path in paths]))
+        self._image_directory = root = Path(os.path.commonpath([path.parent for path in paths]))
         images: dict[str, Path] = {}
         self._repeated_count = len(paths) - len(set(paths))
         for path in sorted(paths, key=lambda x: not _IMAGE_SUFFIX.fullmatch(x.suffix)):
