@@ -45,17 +45,15 @@ def list_records(masks: CompressedMasks) -> list[RunLengths]:
     text = masks.data.tobytes().decode()
     return [
         {"size": size, "counts": text[start:stop]}
-        for size, (start, stop) in zip(
-            masks.sizes.tolist(), masks.byte_ranges.tolist(), strict=True
-        )
+        for size, (start, stop) in zip(masks.sizes.tolist(), masks.spans.tolist(), strict=True)
     ]
 
 
 def build_compressed(data: bytes | bytearray, lengths: Array, sizes: Array) -> CompressedMasks:
-    byte_ranges = np.empty((len(lengths), 2), np.int64)
-    byte_ranges[:, 1] = lengths.cumsum()
-    byte_ranges[:, 0] = byte_ranges[:, 1] - lengths
-    return CompressedMasks(np.frombuffer(data, np.uint8), byte_ranges, sizes)
+    spans = np.empty((len(lengths), 2), np.int64)
+    spans[:, 1] = lengths.cumsum()
+    spans[:, 0] = spans[:, 1] - lengths
+    return CompressedMasks(np.frombuffer(data, np.uint8), spans, sizes)
 
 
 def validate_sizes(sizes: list[Any], locate: Locator) -> Array:

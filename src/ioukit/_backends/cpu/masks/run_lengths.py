@@ -73,20 +73,20 @@ class CompressedMasks(NamedTuple):
 
     data: Array
     """(B,) uint8."""
-    byte_ranges: Array
+    spans: Array
     """(N, 2) int64: each string's range of `data`."""
     sizes: Array
     """(N, 2) int64: the height and width, whose product is at most `MAX_PIXELS`."""
 
     def take(self, rows: Array) -> "CompressedMasks":
-        return CompressedMasks(self.data, self.byte_ranges.take(rows, 0), self.sizes.take(rows, 0))
+        return CompressedMasks(self.data, self.spans.take(rows, 0), self.sizes.take(rows, 0))
 
     def intersect(self, other: "CompressedMasks", rows: Array, columns: Array) -> Array:
         """As `IntervalMasks.intersect`, for validated strings that are each in few pairs."""
         counts = np.empty(len(rows))
-        a, b = ((x._view_data(), x.byte_ranges, x.sizes) for x in (self, other))
-        cost = len(self.data) // max(len(self.byte_ranges), 1) + len(other.data) // max(
-            len(other.byte_ranges), 1
+        a, b = ((x._view_data(), x.spans, x.sizes) for x in (self, other))
+        cost = len(self.data) // max(len(self.spans), 1) + len(other.data) // max(
+            len(other.spans), 1
         )
         for part in split_evenly(len(rows), cost, 16 * _BYTES_PER_TASK):
             _intersect_strings(a, b, rows[part], columns[part], counts[part])
@@ -108,7 +108,7 @@ class CompressedMasks(NamedTuple):
         return data
 
     def _run_decoder(self, locate: Locator, stores_intervals: bool) -> IntervalMasks:
-        lengths, intervals = self.byte_ranges[:, 1] - self.byte_ranges[:, 0], _NO_INTERVALS
+        lengths, intervals = self.spans[:, 1] - self.spans[:, 0], _NO_INTERVALS
         summaries = np.zeros((len(lengths), 7), np.int64)
         if stores_intervals:
             # An interval takes two counts, and a count at least one character.
@@ -118,9 +118,7 @@ class CompressedMasks(NamedTuple):
         data = self._view_data()
 
         def run_task(part: slice) -> None:
-            _decode_strings(
-                data, self.byte_ranges[part], self.sizes[part], intervals, summaries[part]
-            )
+            _decode_strings(data, self.spans[part], self.sizes[part], intervals, summaries[part])
 
         run_ranges(run_task, split_by_cost(lengths, _BYTES_PER_TASK))
         if summaries[:, _AREA].min(initial=0) < 0:
@@ -131,7 +129,7 @@ class CompressedMasks(NamedTuple):
     def _describe_error(self, index: int, summary: Array) -> str:
         if summary[_AREA] == _WRONG_TOTAL:
             return describe_wrong_total(int(summary[0]), *self.sizes[index].tolist())
-        start, stop = self.byte_ranges[index]
+        start, stop = self.spans[index]
         excerpt = self.data[start : min(stop, start + 40)].tobytes().decode(errors="replace")
         problem = (
             "a negative run length" if summary[_AREA] == _NEGATIVE_RUN else "an invalid number"
@@ -177,14 +175,14 @@ def _read_varint(data: Array, cursor: int, stop: int) -> tuple[int, int]:
 
 @jit
 def _decode_strings(
-    data: Array, byte_ranges: Array, sizes: Array, intervals: Array, summaries: Array
+    data: Array, spans: Array, sizes: Array, intervals: Array, summaries: Array
 ) -> None:
     """Fill the summaries, which start as zeros, and `intervals` unless it is empty.
 
     An invalid string gets an error code as its area, and its total or cursor in column 0.
     """
-    for i in range(len(byte_ranges)):
-        cursor, stop, height = byte_ranges[i, 0], byte_ranges[i, 1], sizes[i, 0]
+    for i in range(len(spans)):
+        cursor, stop, height = spans[i, 0], spans[i, 1], sizes[i, 0]
         pixel_count, slot = height * sizes[i, 1], summaries[i, _FIRST_INTERVAL]
         position = gap = length = column_start = area = bottom = first = last = 0
         top, gap_factor = height, 0
@@ -325,13 +323,11 @@ def _intersect_strings(
     counts: Array,
 ) -> None:
     """Decode each pair into scratch arrays, which stay in the CPU cache."""
-    (a_data, a_ranges, a_sizes), (b_data, b_ranges, b_sizes) = a, b
+    (a_data, a_spans, a_sizes), (b_data, b_spans, b_sizes) = a, b
     max_length = 0
     for pair in range(len(rows)):
         i, j = rows[pair], columns[pair]
-        max_length = max(
-            max_length, a_ranges[i, 1] - a_ranges[i, 0], b_ranges[j, 1] - b_ranges[j, 0]
-        )
+        max_length = max(max_length, a_spans[i, 1] - a_spans[i, 0], b_spans[j, 1] - b_spans[j, 0])
     runs, summaries = np.empty((2, max_length // 2, 2), np.int32), np.empty((2, 1, 7), np.int64)
     origin = np.empty(1, np.int64)
     origin[0] = 0
@@ -339,8 +335,8 @@ def _intersect_strings(
         i, j = rows[pair], columns[pair]
         for k in range(7):
             summaries[0, 0, k] = summaries[1, 0, k] = 0
-        _decode_strings(a_data, a_ranges[i : i + 1], a_sizes[i : i + 1], runs[0], summaries[0])
-        _decode_strings(b_data, b_ranges[j : j + 1], b_sizes[j : j + 1], runs[1], summaries[1])
+        _decode_strings(a_data, a_spans[i : i + 1], a_sizes[i : i + 1], runs[0], summaries[0])
+        _decode_strings(b_data, b_spans[j : j + 1], b_sizes[j : j + 1], runs[1], summaries[1])
         _intersect_intervals(
             runs[0], summaries[0], runs[1], summaries[1], origin, origin, counts[pair:]
         )
