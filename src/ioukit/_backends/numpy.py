@@ -4,6 +4,7 @@ import numbers
 import sys
 from collections import deque
 from collections.abc import Sequence
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ioukit._backends.cpu import execution, plans
 from ioukit._backends.cpu.runtime import get_runtime
-from ioukit._backends.pairwise import compute_pairwise, has_matrix_kernel
+from ioukit._backends.pairwise import compute_block, compute_pairwise, has_matrix_kernel
 from ioukit._backends.protocol import OPERATORS, Parameters, ScatterReduction
 from ioukit._backends.search import Searcher
 from ioukit._graph.program import Program
@@ -149,9 +150,14 @@ def needs_gradient(arrays: Sequence[Array]) -> bool:
 
 
 def prepare_search(*arrays: Any) -> tuple[Searcher, Sequence[Any]]:
-    import ioukit._backends.cpu.search.dispatch as dispatch  # imports Numba, which is slow
+    return _get_searcher(), arrays
 
-    return dispatch.SEARCHER, arrays
+
+@cache
+def _get_searcher() -> Searcher:
+    from ioukit._backends.cpu.search.dispatch import HostSearcher  # imports Numba, which is slow
+
+    return HostSearcher(sys.modules[__name__], partial(compute_block, execution))
 
 
 def wrap_search_result(x: Array) -> Array:

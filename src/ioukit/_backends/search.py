@@ -51,7 +51,6 @@ class Searcher:
         self, query: Query, shapes: Any, order: Any, groups: Any, max_count: int
     ) -> Any:
         """Return the first `max_count` indices in `order` that no earlier kept shape suppresses."""
-        from ioukit._backends.cpu.search.kernels import suppress_block  # imports Numba
 
         def test_pairs(rows: Any, columns: Any) -> Any:
             passes = self.compute_block(query, shapes[rows], shapes[columns]) > query.threshold
@@ -60,13 +59,21 @@ class Searcher:
         xp, kept, block_size = self.xp, order[:0], choose_size(self.nms_block_size, small=16)
         while len(order) and len(kept) < max_count:
             block, order = order[:block_size], order[block_size:]
-            is_kept = suppress_block(self.backend.to_numpy(test_pairs(block, block)))
+            is_kept = self.suppress_block(self.backend.to_numpy(test_pairs(block, block)))
             block = block[xp.asarray(is_kept, device=block.device)]
             kept = xp.concat([kept, block])
             if len(order) and len(kept) < max_count:
                 chunks = [order[x] for x in self.split_rows(len(order), len(block))]
                 order = xp.concat([x[~test_pairs(block, x).any(0)] for x in chunks])
         return kept[:max_count]
+
+    def suppress_block(self, suppresses: Any) -> Any:
+        """Return the mask that greedy NMS keeps, given whether each shape suppresses each other."""
+        is_kept = np.ones(len(suppresses), bool)
+        for i, row in enumerate(~suppresses):
+            if is_kept[i]:
+                is_kept[i + 1 :] &= row[i + 1 :]
+        return is_kept
 
     def suppress_batch(
         self, query: Query, shapes: Any, scores: Any, options: BatchOptions

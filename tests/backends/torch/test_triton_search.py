@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ioukit as ik
-from ioukit._backends.torch import device_plans, search
+from ioukit._backends.torch import backend, device_plans
 from ioukit._measure import get_formula
 from ioukit._measure.programs import get_pair_program
 from tests.support.dependencies import import_triton
@@ -67,8 +67,8 @@ def test_only_large_sparse_scenes_are_searched_on_the_host(
     torch_backend, extent, is_on_device, monkeypatch, force_path
 ):
     force_path(small_blocks=True)
-    compute_block = mock.Mock(wraps=search.SEARCHER.compute_block)
-    monkeypatch.setattr(search.SEARCHER, "compute_block", compute_block)
+    compute_block = mock.Mock(wraps=backend.SEARCHER.compute_block)
+    monkeypatch.setattr(backend.SEARCHER, "compute_block", compute_block)
     boxes = make_detections(300, extent)[0]
     actual = ik.iou.pairs(*move_to(torch_backend.device, boxes, boxes))
     assert compute_block.called == is_on_device

@@ -124,9 +124,9 @@ def make_plan(
         compute_matrix = partial(plan_matrix(program, itemsize, operands[0].ndim == 3), parameters)
         if kind == "matrix":
             return compute_matrix
-        from ioukit._backends.cpu.search.assignment import top_k  # imports Numba
+        from ioukit._backends.cpu import best_plan  # imports Numba
 
-        return partial(top_k.find_best_in_matrix, compute_matrix)
+        return partial(best_plan.find_best_in_matrix, compute_matrix)
     if kind == "nms":
         native, no_groups = plan_nms(program, itemsize, len(operands) == 3), (_NO_GROUPS,)
 

@@ -1,17 +1,21 @@
 """The back end for torch tensors. `Backend` documents each function."""
 
 import numbers
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ioukit._backends import numpy as numpy_backend
+from ioukit._backends.pairwise import compute_block
 from ioukit._backends.protocol import OnnxExporter, Parameters, Plan, PlanKind, ScatterReduction
 from ioukit._backends.search import Searcher
 from ioukit._backends.torch import cpu_autograd, device_autograd, device_plans, execution, onnx
 from ioukit._backends.torch.internals import is_eager, view_as_numpy
+from ioukit._backends.torch.search import DeviceSearcher
 from ioukit._graph.program import Program
 from ioukit._utils.typing import Array
 
@@ -23,6 +27,8 @@ compute_row_sums = execution.compute_row_sums
 compute_sum = execution.compute_sum
 make_scalar = execution.make_scalar
 needs_gradient = cpu_autograd.needs_gradient
+
+SEARCHER = DeviceSearcher(sys.modules[__name__], partial(compute_block, execution))
 
 _TORCHVISION_FORMATS = {
     "XYXY": "xyxy",
@@ -113,9 +119,7 @@ def make_plan(
 def prepare_search(*arrays: Any) -> tuple[Searcher, Sequence[Any]]:
     if cpu_autograd.can_run([x for x in arrays if x is not None]):
         return numpy_backend.prepare_search(*[x if x is None else view_as_numpy(x) for x in arrays])
-    import ioukit._backends.torch.search as search  # it imports this module
-
-    return search.SEARCHER, [x if x is None else x.detach() for x in arrays]
+    return SEARCHER, [x if x is None else x.detach() for x in arrays]
 
 
 def wrap_search_result(x: Any) -> Tensor:

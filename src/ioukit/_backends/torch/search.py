@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from ioukit._backends import numpy as numpy_backend
-from ioukit._backends.pairwise import compute_block
 from ioukit._backends.protocol import BatchOptions, PairBatch, Query
 from ioukit._backends.search import Searcher
-from ioukit._backends.torch import assignment, backend, device_autograd
+from ioukit._backends.torch import assignment, device_autograd
 from ioukit._backends.torch.batch import select_candidates
 from ioukit._backends.torch.pair_grid import PairGrid
 from ioukit._backends.torch.unroll import unroll_operands
@@ -103,9 +101,6 @@ class DeviceSearcher(Searcher):
         if torch.compiler.is_compiling():  # it plans its own memory, and sizes may be symbolic
             return [slice(0, None)]
         return super().split_rows(row_count, column_count)
-
-
-SEARCHER = DeviceSearcher(backend, partial(compute_block, backend))
 
 
 def _is_large_and_sparse(query: Query, a: Tensor, b: Tensor) -> bool:

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.cpu import plans, sorting, thread_pool
 from ioukit._backends.cpu.search import class_scores, indexing, kernels
 from ioukit._backends.cpu.search.assignment import hungarian, task_aligned, top_k
 from ioukit._backends.cpu.search.indexing import estimate_pair_cost, round_threshold
-from ioukit._backends.pairwise import compute_block
 from ioukit._backends.protocol import PairBatch, Query
 from ioukit._backends.search import Searcher
 from ioukit._utils.switch import SWITCH, choose_spatial_index
@@ -33,6 +31,7 @@ class HostSearcher(Searcher):
     assign_anchors = staticmethod(task_aligned.assign_anchors)
     decay_scores = staticmethod(indexing.run_soft_nms)
     find_best_classes = staticmethod(class_scores.find_best_classes)
+    suppress_block = staticmethod(kernels.suppress_block)
     match_targets = staticmethod(hungarian.match_targets)
 
     def sort_by_score(self, shapes: Array, scores: Array, min_score: float) -> Array:
@@ -90,9 +89,6 @@ class HostSearcher(Searcher):
             return top_k.find_top_k(query, a, b, k)
         values, indices = zip(*map(partial(_find_best_in_tree, query), a, b), strict=True)
         return np.stack(values)[..., None], np.stack(indices)[..., None]
-
-
-SEARCHER = HostSearcher(numpy_backend, partial(compute_block, numpy_backend))
 
 
 def _run_llvm_loop(

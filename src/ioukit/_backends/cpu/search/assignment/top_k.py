@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +10,13 @@ from ioukit._backends.cpu.masks.tasks import run_ranges, split_evenly
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
 from ioukit._backends.cpu.search.indexing import BLOCK_SIZE, WORK_BUDGET, estimate_pair_cost
 from ioukit._backends.pairwise import compute_block
-from ioukit._backends.protocol import Plan, Query
+from ioukit._backends.protocol import Query
 from ioukit._graph.program import Program, cache_per_program
 from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 
 _CHUNK_SIZE = 64
 """How many values one vectorized test skips. It would not pay for a shorter row."""
-_MAX_PLANNED_ROWS = 2048
-"""More rows in a small matrix are short, and `_update_maxima` is then faster than `np.argmax`."""
 
 
 def find_top_k(query: Query, a: Array, b: Array, k: int) -> tuple[Array, Array]:
@@ -53,26 +50,6 @@ def find_top_k(query: Query, a: Array, b: Array, k: int) -> tuple[Array, Array]:
     for start in range(0, column_count, column_step):
         run_ranges(partial(select_rows, start), list(product(batch_parts, row_parts)))
     return values, indices
-
-
-def find_best_in_matrix(compute_matrix: Plan, a: Array, b: Any) -> tuple[Array, Array] | None:
-    """The call plan of `.best`, for a matrix that is too small to repay a search's set-up."""
-    matrix = compute_matrix(a, b) if a.shape[-2] <= _MAX_PLANNED_ROWS else None
-    if matrix is None or not matrix.size:
-        return None
-    indices = matrix.argmax(-1)
-    values = np.empty(indices.shape, matrix.dtype)
-    return (values, indices) if _gather_maxima(matrix, indices, values) else None
-
-
-@jit
-def _gather_maxima(matrix: Array, indices: Array, values: Array) -> bool:
-    """Fill `values`, and return whether none is NaN or -inf, which a search would skip."""
-    is_valid = True
-    for i in range(values.size):
-        values.flat[i] = matrix.flat[i * matrix.shape[-1] + indices.flat[i]]
-        is_valid &= values.flat[i] > -np.inf
-    return is_valid
 
 
 @cache_per_program
