@@ -17,6 +17,7 @@ from ioukit._measure.calls import (
     prepare_pair,
     run_loss_plan,
 )
+from ioukit._measure.debugging import trace_with_numbers
 from ioukit._measure.definition import (
     Definition,
 )
@@ -448,19 +449,11 @@ class Measure:
         >>> ik.iou.debug_pair([0, 0, 2, 2], [0, 0, 4, 2])
         np.float64(0.5)
         """
-        from ioukit._measure.debugging import debug_pair  # imports this module
-
-        return debug_pair(self, a, b, fmt)
+        return trace_with_numbers(self, lambda definition: Measure(definition)(a, b, fmt=fmt))
 
     def __repr__(self) -> str:
         overrides = format_parameters(self._definition.signature.get_overrides(self._values))
         return f"{self.name}.using({overrides})" if overrides else self.name
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickles hold public names only, so that they stay valid when modules move."""
-        from ioukit._measure.registry import reduce_measure  # imports this module
-
-        return reduce_measure(self)
 
     def __deepcopy__(self, _: object = None) -> Self:
         return self  # immutable

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ioukit._graph.errors import debug_evaluator
-from ioukit._measure.core import Measure
 from ioukit._measure.definition import FunctionDefinition
 from ioukit._measure.guards import suspend_guards
 
 
-def debug_pair(measure: Measure, first: Any, second: Any, fmt: Any) -> Any:
+def trace_with_numbers(measure: Any, compute_pair: Callable[[FunctionDefinition], Any]) -> Any:
+    """Return the measure's value. `compute_pair` runs any definition on the pair."""
+
     def run_formula(function: Callable[..., Any]) -> Any:
         function.__name__ = measure.name
-        return Measure(FunctionDefinition(function, {}))(first, second, fmt=fmt)
+        return compute_pair(FunctionDefinition(function, {}))
 
     shape = tuple(run_formula(lambda a, b: a.size + b.size).shape)
     if set(shape) - {1}:

@@ -1,5 +1,6 @@
 """The decorator that creates measures, and the names by which calls and pickles find them."""
 
+import copyreg
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
@@ -88,7 +89,7 @@ def get_registered_measures() -> dict[str, Measure]:
 
 
 def reduce_measure(instance: Measure) -> str | tuple[Any, ...]:
-    """Implement `Measure.__reduce__`."""
+    """Pickles hold public names only, so that they stay valid when modules move."""
     definition = instance._definition
     assert isinstance(definition, FunctionDefinition)
     if instance._origin is not None:
@@ -101,3 +102,6 @@ def reduce_measure(instance: Measure) -> str | tuple[Any, ...]:
         # function by reference, and cloudpickle by value, which another program can load.
         definition.function.__qualname__ = definition.qualified_name + _FUNCTION_SUFFIX
     return partial(measure, **definition.declarations), (definition.function,)
+
+
+copyreg.pickle(Measure, reduce_measure)

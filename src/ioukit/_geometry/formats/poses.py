@@ -33,7 +33,7 @@ class PoseFormat(base.Format):
     def specialize(self, shapes: Any) -> base.Format:
         while isinstance(shapes, (list, tuple)) and shapes and hasattr(shapes[0], "__len__"):
             shapes = shapes[0]
-        shape = (
+        shape: Any = (
             (len(shapes),) if isinstance(shapes, (list, tuple)) else getattr(shapes, "shape", ())
         )
         count = (int(shape[-1]) - 5) // 3 if len(shape) else 0
