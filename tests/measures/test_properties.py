@@ -1,6 +1,7 @@
 """Properties that hold for any shapes."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -75,6 +76,7 @@ def test_any_shapes_are_exact_symmetric_and_ordered(pair):
 
 
 @given(planar_pairs, near, near, st.floats(1e-9, 1e9), degrees)
+@pytest.mark.slow
 def test_similarity_invariance(pair, dx, dy, scale, angle):
     a, b, fmt = pair
 
@@ -95,6 +97,7 @@ def test_similarity_invariance(pair, dx, dy, scale, angle):
 
 
 @given(st.lists(rotated, min_size=3, max_size=8), st.sampled_from([ik.iou, ik.giou]), st.booleans())
+@pytest.mark.slow
 def test_the_triangle_inequality(boxes, measure, is_axis_aligned):
     boxes = np.array(boxes)
     inputs, fmt = (boxes[:, :4], "cxcywh") if is_axis_aligned else (boxes, DEG)
