@@ -13,6 +13,7 @@ nav:
       - nms.md
       - post-processing.md
       - masks.md
+      - poses.md
       - evaluation.md
       - pytorch.md
       - adapters.md

@@ -158,7 +158,8 @@ def test_invalid_input_names_the_remedy(call, message):
         call(make_random_poses(2, 3))
 
 
-@pytest.mark.parametrize("count", [3, *mark_slow([40])])
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [3, 40])
 def test_loss_in_a_compiled_function(count):
     poses = [torch.tensor(make_random_poses(4, count, seed)) for seed in range(2)]
     keypoints = poses[0][:, 5:].reshape(4, count, 3).requires_grad_()

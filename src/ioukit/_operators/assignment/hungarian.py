@@ -55,7 +55,7 @@ def match_hungarian(
     labels: TensorLike | None = ...,
     valid: TensorLike | None = ...,
     extra_cost: TensorLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     class_cost: ClassCost = ...,
     class_weight: float = ...,
@@ -71,7 +71,7 @@ def match_hungarian(
     labels: ArrayLike | None = ...,
     valid: ArrayLike | None = ...,
     extra_cost: ArrayLike | None = ...,
-    measure: Measure | str = ...,
+    measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     class_cost: ClassCost = ...,
     class_weight: float = ...,
@@ -86,7 +86,7 @@ def match_hungarian(
     labels: Any = None,
     valid: Any = None,
     extra_cost: Any = None,
-    measure: Measure | str = giou,
+    measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     class_cost: ClassCost = "focal",
     class_weight: float = 2,
@@ -106,7 +106,7 @@ def match_hungarian(
         labels: (..., M) class indices from 0 to C - 1. Required with `logits`.
         valid: (..., M) Boolean mask, False for padding. Padding may hold any values.
         extra_cost: (..., Q, M), added to the cost, such as a token, mask or keypoint term.
-        measure: A measure or its name.
+        measure: A measure or its name. The default is GIoU, or OKS for poses.
         fmt: The format of `pred` and `target`. DETR's is "cxcywh".
         class_cost: "focal" for sigmoid classifiers, or "softmax" for minus the probability.
         class_weight: The weight of the class cost.
@@ -139,13 +139,13 @@ def match_with_cost(
     logits: Any,
     labels: Any,
     valid: Any,
-    measure: Measure | str,
+    measure: Measure | str | None,
     fmt: str,
     cost: MatchingCost,
     extra_cost: Any = None,
 ) -> Any:
     """`match_hungarian`, with every term of the cost adjustable."""
-    measure, shape_format = validate_measure("match_hungarian", pred, measure, fmt)
+    measure, shape_format = validate_measure("match_hungarian", pred, measure, fmt, giou)
     if cost.l1_weight:
         shape_format.check_operation("match_hungarian with l1_weight")
     if (logits is None) != (labels is None):
