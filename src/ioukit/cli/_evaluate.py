@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from ioukit.evaluation import Comparison, Evaluation
 
 _DEFAULT_PLOT_PATH = Path("precision_recall.png")
+_DEFAULT_SHEET_PATH = Path("worst_images.png")
+_MAX_SHEET_IMAGES = 100
 _LOG_INTERVAL_SECONDS = 5
-_TRUTH_HELP = "The ground truth: COCO JSON, a YOLO data.yaml, or a directory of VOC XML or text."
+_TRUTH_HELP = "The ground truth: COCO JSON, CSV, a data.yaml, or a directory of VOC XML or text."
 
 
 def _make_option(text: str, metavar: str) -> Any:
@@ -58,7 +60,7 @@ def evaluate(
     detections: Annotated[
         Path,
         typer.Argument(
-            help="COCO results, or a directory of files with scores.", metavar="DETECTIONS"
+            help="COCO results, CSV, or a directory of files with scores.", metavar="DETECTIONS"
         ),
     ],
     measure: Annotated[
@@ -78,13 +80,26 @@ def evaluate(
             "--plot", help=f"Draw the curves, errors and confusion matrix in {_DEFAULT_PLOT_PATH}."
         ),
     ] = False,
+    draw_worst: Annotated[
+        int | None,
+        _make_option(f"Draw the errors of the N worst images in {_DEFAULT_SHEET_PATH}.", "N"),
+    ] = None,
+    image_directory: Annotated[
+        Path | None,
+        _make_option("The images for --draw-worst. By default, the data.yaml's.", "DIRECTORY"),
+    ] = None,
     out: Annotated[
-        Path | None, _make_option("Draw the figure in this file instead.", "FILE")
+        Path | None,
+        _make_option("The file for --plot, or for --draw-worst if only that is given.", "FILE"),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
     **texts: Any,
 ) -> None:
     """Compute mAP against ground truth, by COCO, LVIS, VOC or DOTA rules and any measure."""
+    sheet_path = None if draw_worst is None else _DEFAULT_SHEET_PATH
+    if sheet_path and out and not plot:
+        sheet_path, out = out, None
+    _validate_sheet_options(draw_worst, image_directory, sheet_path)
     plot_path = out or (_DEFAULT_PLOT_PATH if plot else None)
     if not texts["use_scores"] and (plot_path or baseline):
         raise ValueError("--plot, --out and --baseline require scores. Omit them, or --no-scores")
@@ -114,6 +129,22 @@ def evaluate(
         from ioukit.evaluation.plot import figure  # Matplotlib is slow to import
 
         _output.save_figure(figure(result), plot_path, quiet=as_json)
+    if sheet_path and draw_worst:
+        from ioukit.evaluation.plot import draw_worst_images
+
+        sheet = draw_worst_images(result, draw_worst, image_directory=image_directory)
+        _output.save_figure(sheet, sheet_path, quiet=as_json)
+
+
+def _validate_sheet_options(count: int | None, directory: Path | None, path: Path | None) -> None:
+    if count is not None and not 1 <= count <= _MAX_SHEET_IMAGES:
+        raise ValueError(f"--draw-worst must be from 1 to {_MAX_SHEET_IMAGES}; got {count}")
+    if directory is not None and count is None:
+        raise ValueError("--image-directory applies to --draw-worst. For sizes, give --image-sizes")
+    if directory is not None and not directory.is_dir():
+        raise ValueError(f"--image-directory must be a directory; got {directory}")
+    if path is not None:
+        _output.validate_output_path(path)
 
 
 @contextmanager

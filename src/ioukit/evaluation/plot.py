@@ -1,16 +1,25 @@
-"""Precision-recall curves, error types and the confusion matrix."""
+"""Precision-recall curves, error types, the confusion matrix, and errors drawn on images."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ioukit.evaluation._diagnose.confusion import DEFAULT_MIN_SCORE
+from ioukit.evaluation._plot_images import draw_image, draw_worst_images, format_label
 from ioukit.evaluation._report import format_condition
 from ioukit.evaluation._result import Evaluation
 
+__all__ = [
+    "draw_confusion_matrix",
+    "draw_errors",
+    "draw_image",
+    "draw_worst_images",
+    "figure",
+    "precision_recall",
+]
+
 # The Okabe-Ito palette, which readers with color vision deficiency can distinguish.
 _COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
-_MAX_LABEL_LENGTH = 20
 _MAX_MATRIX_CLASSES = 20
 
 
@@ -58,7 +67,7 @@ def precision_recall(result: Evaluation, ax: Axes, threshold: float | None = Non
         entries.append((line, f"All classes: {np.mean(list(aps.values())):.3f}"))
     for name, color in zip(names, _COLORS, strict=False):
         (line,) = ax.plot(result.recalls, curves[name], color=color, zorder=3)
-        entries.append((line, f"{_format_label(name)}: {aps[name]:.3f}"))
+        entries.append((line, f"{format_label(name)}: {aps[name]:.3f}"))
     if unlabeled := [curves[name] for name in names[len(_COLORS) :]]:
         lines = ax.plot(result.recalls, np.transpose(unlabeled), color="0.82", linewidth=0.7)
         entries.append((lines[0], f"{len(unlabeled)} more"))
@@ -122,7 +131,7 @@ def draw_confusion_matrix(
     error_counts = totals - 2 * matrix.diagonal()[:-1]
     order = np.lexsort((-totals, -error_counts))[: np.count_nonzero(totals)]
     shown, others = np.sort(order[:_MAX_MATRIX_CLASSES]), order[_MAX_MATRIX_CLASSES:]
-    labels = [_format_label(result.classes[index]) for index in shown]
+    labels = [format_label(result.classes[index]) for index in shown]
     labels += [f"({len(others)} more)"] * bool(len(others)) + ["(background)"]
     indices = np.concatenate([shown, others, [len(totals)]])
     starts = np.unique([*range(len(shown) + 1), len(indices) - 1])
@@ -148,11 +157,3 @@ def draw_confusion_matrix(
 
 def _format_condition(result: Evaluation, threshold: float | None) -> str:
     return format_condition(result, threshold).replace(">=", "≥")
-
-
-def _format_label(name: object) -> str:
-    text = "".join(x if x.isprintable() else " " for x in str(name))
-    if len(text) <= _MAX_LABEL_LENGTH:
-        return text
-    # Long names often differ only at their end.
-    return f"{text[: _MAX_LABEL_LENGTH - 7]}…{text[-6:]}"
