@@ -14,6 +14,7 @@ nav:
       - post-processing.md
       - masks.md
       - poses.md
+      - 3d.md
       - evaluation.md
       - pytorch.md
       - adapters.md

@@ -32,6 +32,13 @@ def make_rotated_pairs(count: int) -> tuple[np.ndarray, np.ndarray]:
     return (target + noise).astype(np.float32), target.astype(np.float32)
 
 
+def make_oriented_boxes(count: int, seed: int, extent: tuple[float, ...]) -> np.ndarray:
+    """3-D boxes with xyzw quaternions, and centres in a box with the sides `extent`."""
+    rng = np.random.default_rng(seed)
+    centres, sides = rng.uniform(0, extent, (count, 3)), rng.uniform(1, 4, (count, 3))
+    return np.hstack([centres, sides, rng.normal(size=(count, 4))]).astype(np.float32)
+
+
 def make_star_polygons(count: int, vertex_count: int, seed: int) -> np.ndarray:
     """Concave polygons, most of which overlap."""
     rng = np.random.default_rng(seed)

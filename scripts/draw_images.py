@@ -33,7 +33,8 @@ COMMANDS = {
     "simulation-authors.png": "simulate --rule authors",
 }
 DETECTIONS_IMAGE = "detections.jpg"
-IMAGE_NAMES = [*COMMANDS, "angles.png", "diagnosis.png", "speed.png", DETECTIONS_IMAGE]
+FIT_IMAGE = "fit-3d.png"
+IMAGE_NAMES = [*COMMANDS, "angles.png", "diagnosis.png", "speed.png", FIT_IMAGE, DETECTIONS_IMAGE]
 BENCHMARKS_PAGE = ROOT / "docs" / "benchmarks.md"
 
 
@@ -138,6 +139,10 @@ def draw_image(name, bccd):
         path = Path(directory) / name
         if name in COMMANDS:
             app([*COMMANDS[name].split(), "--out", str(path)], standalone_mode=False)
+        elif name == FIT_IMAGE:
+            subprocess.run(
+                [sys.executable, "examples/fit_3d.py", "--out", path], cwd=ROOT, check=True
+            )
         elif name == DETECTIONS_IMAGE:
             command = [sys.executable, "-m", "examples.detector", bccd, "--picture", path]
             subprocess.run(command, cwd=ROOT, check=True)

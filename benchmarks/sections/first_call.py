@@ -36,6 +36,14 @@ _CALLS = {
         "import torch; a, b = torch.ones(2, 3, 5, requires_grad=True)",
         "ik.giou.loss(a, b, fmt='cxcywh_rad_cw').backward()",
     ),
+    "3-D iou, any rotation": (
+        "a = np.ones((3, 10), np.float32)",
+        "ik.iou(a, a, fmt='cxcyczwhd_wxyz')",
+    ),
+    "3-D diou loss and backward, any rotation": (
+        "import torch; a = torch.ones(3, 10, requires_grad=True)",
+        "ik.diou.loss(a, a.detach(), fmt='cxcyczwhd_wxyz').backward()",
+    ),
     "64-vertex polygon giou loss and backward": (
         "import torch; a, b = torch.rand(2, 3, 64, 2, requires_grad=True)",
         "ik.giou.loss(a, b, fmt='polygon').backward()",

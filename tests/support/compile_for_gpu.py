@@ -113,6 +113,12 @@ def compile_poses():
     ik.nms(poses, poses[:, 0], measure=measure, fmt="pose")
 
 
+def compile_oriented_boxes():
+    a = torch.ones(3, 10, requires_grad=True)
+    ik.diou.loss(a, a.detach(), fmt="cxcyczwhd_wxyz").backward()
+    ik.iou.pairwise(a.detach(), a.detach(), fmt="cxcyczwhd_wxyz")
+
+
 def compile_measures():
     for name, measure in get_registered_measures().items():
         fmt = "cxcywh_rad_cw" if name in ("probiou", "gwd", "kld") else "xyxy"

@@ -22,6 +22,7 @@ SHAPES = {
     "interval": "interval",
     "3-D box": "xyzxyz",
     "3-D box with yaw": "cxcyczwhd_yaw",
+    "3-D box with any rotation": "cxcyczwhd_wxyz",
     "pose": "pose",
     "mask": "mask",
 }

@@ -15,6 +15,7 @@ import ioukit as ik
 from ioukit import parts
 from ioukit._geometry.formats import FORMATS
 from ioukit._utils.switch import force_path
+from tests.support.cuboid_oracle import XYZW, make_oriented_boxes
 from tests.support.shape_oracle import make_random_shapes, make_star_polygons
 
 PAGE = Path(__file__).parents[2] / "docs" / "formats.md"
@@ -32,6 +33,7 @@ COLUMNS = {
     "Interval": ("interval", make_random_shapes(3, 0, "interval")),
     "3-D box": ("xyzxyz", make_random_shapes(3, 0, "xyzxyz")),
     "With yaw": ("cxcyczwhd_yaw", make_random_shapes(3, 0, "cxcyczwhd_yaw")),
+    "Any rotation": (XYZW, make_oriented_boxes(3, 0)),
     "Pose": ("pose", ik.make_poses(make_star_polygons(3, 17, 0))),
 }
 """Each column's format, and three shapes in it."""

@@ -8,7 +8,7 @@ from ioukit._geometry.shape import Enclosure, RelativeFrame, Shape
 from ioukit._graph.scalar import Scalar, Value, capped, logical_all, product, total, upcast, where
 
 
-def _compute_size(sides: Sequence[Scalar]) -> Scalar:
+def compute_size(sides: Sequence[Scalar]) -> Scalar:
     # The volumes of boxes and their enclosures can exceed the range of float32.
     return product(sides if len(sides) < 3 else [upcast(capped(side)) for side in sides])
 
@@ -20,7 +20,7 @@ class Box(Shape):
 
     @property
     def size(self) -> Scalar:
-        return _compute_size(self.sides)
+        return compute_size(self.sides)
 
     @property
     def sides(self) -> list[Scalar]:
@@ -70,11 +70,11 @@ class Box(Shape):
         return logical_all(axis.contains(x) for axis, x in zip(self._collapsed, point, strict=True))
 
     def intersection(self, other: Self) -> Scalar:
-        return _compute_size(list(map(get_overlap_length, self._collapsed, other._collapsed)))
+        return compute_size(list(map(get_overlap_length, self._collapsed, other._collapsed)))
 
     def enclosure(self, other: Self) -> Enclosure:
         sides = list(map(get_enclosing_length, self._collapsed, other._collapsed))
-        return Enclosure(_compute_size(sides), total(side * side for side in sides))
+        return Enclosure(compute_size(sides), total(side * side for side in sides))
 
     def centre_offset(self, other: Self) -> list[Scalar]:
         return [

@@ -25,7 +25,7 @@ from ioukit._graph.scalar import (
 )
 
 
-def _get_offset(start: Scalar, end: Scalar) -> Scalar:
+def get_offset(start: Scalar, end: Scalar) -> Scalar:
     """Return end - start in float64, limited so that rotating and downcasting cannot overflow."""
     offset, max_offset = upcast(end) - start, upcast(0.125 * LARGEST)
     return where(abs(offset) > max_offset, max_offset, offset)
@@ -102,7 +102,7 @@ class RotatedBox(Shape):
         return type(self)([interval.scaled(factor) for interval in self.intervals], self.angle)
 
     def align_with(self, other: Self) -> RelativeFrame:
-        dx, dy = map(_get_offset, other._centre, self._centre)
+        dx, dy = map(get_offset, other._centre, self._centre)
         offset_a, offset_b = (
             list(map(downcast, project_on_axes(dx, dy, x._cos, x._sin))) for x in (self, other)
         )
@@ -121,12 +121,12 @@ class RotatedBox(Shape):
         return [*self._project_on_own_axes(other), *other._project_on_own_axes(self)]
 
     def contains(self, point: Sequence[Scalar]) -> Scalar:
-        dx, dy = map(_get_offset, self._centre, point)
+        dx, dy = map(get_offset, self._centre, point)
         offsets = zip(project_on_axes(dx, dy, self._cos, self._sin), self._half_sides, strict=True)
         return logical_all(abs(offset) < half_side for offset, half_side in offsets)
 
     def _project_on_own_axes(self, other: Self) -> list[tuple[Interval, Interval]]:
-        dx, dy = map(_get_offset, self._centre, other._centre)
+        dx, dy = map(get_offset, self._centre, other._centre)
         offsets = map(downcast, project_on_axes(dx, dy, self._cos, self._sin))
         cos, sin = rectangles.get_absolute_cos_sin(*self._get_relative_rotation(other))
         width, height = other.sides
@@ -149,7 +149,7 @@ class RotatedBox(Shape):
             return where(is_larger, other_value, value), where(is_larger, value, other_value)
 
         # Rectangles are symmetric about their centres, so a swap need not negate this.
-        dx, dy = map(_get_offset, self._centre, other._centre)
+        dx, dy = map(get_offset, self._centre, other._centre)
         (half_x, half_u), (half_y, half_v) = map(sort_by_area, self._half_sides, other._half_sides)
         small_frame, large_frame = zip(
             sort_by_area(self._cos, other._cos), sort_by_area(self._sin, other._sin), strict=True

@@ -1,11 +1,12 @@
 """The interface between formulas and shape classes."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from ioukit._geometry.interval import Interval, get_enclosing_length
-from ioukit._graph.scalar import Scalar, Value, capped, total
+from ioukit._graph.scalar import Scalar, Value, capped, total, where
 
 _USAGE_HINT = "write a.width, a.height, a.size, a.centre, centre_offset(a, b) or edge_offsets(a, b)"
 
@@ -36,6 +37,9 @@ class RelativeFrame(NamedTuple):
 
 class Shape(ABC):
     """One traced shape. Inverted axes are collapsed, so that its size is never negative."""
+
+    is_invalid: Scalar | None = None
+    """Whether finite fields describe no shape, if that can happen. Results are then NaN."""
 
     def __init_subclass__(cls) -> None:
         """Memoize `scaled`, so that a repeated trace gets the same shape and its memoized parts."""
@@ -96,6 +100,10 @@ class Shape(ABC):
     def project_on_normals(self, other: Self) -> list[tuple[Interval, Interval]]:
         """Return both shapes' projections on each face normal of either shape."""
         raise NoMeaningError("a box or an interval")
+
+    def mark_invalid(self, x: Scalar) -> Scalar:
+        """Return x, or NaN if this shape is invalid."""
+        return x if self.is_invalid is None else x + where(self.is_invalid, math.nan, 0)
 
     def __getitem__(self, _: object) -> NoReturn:
         raise TypeError(f"a formula receives one shape, not an array of numbers: {_USAGE_HINT}")

@@ -433,6 +433,8 @@ class Measure:
         operands = pred, backend.detach(target)
         self._plans.add(options, "elementwise", program, operands, self._parameters)
         result = backend.compute_elementwise(program, operands, self._parameters, shape)
+        if detached.ndim > pred.ndim:  # validation flattened each shape
+            result = result.reshape(*shape, *shape_format.encoded_shape)
         return backend.cast(result, detached.dtype if backend.is_float(detached) else dtype)
 
     def debug_pair(self, a: Any, b: Any, fmt: AnyFormatName = "xyxy") -> Any:

@@ -210,7 +210,8 @@ def get_pair_program(
             is_equal = fmt.are_equal(a_fields, b_fields) & (a.size > 0)
             value = where(is_equal, stop_gradient(value), value)
         sources = map(reduce_sum, [*merge_fields(first), *merge_fields(second)])
-        value = propagate_nan(value, a_marker + b_marker, sources)
+        nan_marker = a.mark_invalid(a_marker) + b.mark_invalid(b_marker)
+        value = propagate_nan(value, nan_marker, sources)
         return [[value if ignored is None else where(ignored, 0, weights[0][0] * value)]]
 
     if fmt.is_mask:

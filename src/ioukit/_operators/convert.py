@@ -46,8 +46,9 @@ def convert(
     """Convert shapes to another format without loss. It is differentiable under torch.
 
     Args:
-        boxes: Shapes in `from_fmt`, as (..., fields), or (..., K, 2) for polygons. Binary
-            masks are (H, W) or (N, H, W), and run lengths are a dict or a list of N.
+        boxes: Shapes in `from_fmt`, as (..., fields), (..., K, 2) for polygons or (..., 8, 3)
+            for "corners3d". Binary masks are (H, W) or (N, H, W), and run lengths are a dict or a
+            list of N.
         from_fmt: The format of `boxes`.
         to_fmt: The format of the result. It must be able to represent every shape of `from_fmt`.
         points: The (..., 2) points that "ltrb" distances are measured from. They broadcast against
@@ -173,10 +174,11 @@ def _run_conversion(shapes: Any, name: str, source: Format, target: Format, poin
     else:
         program = _get_conversion_program(source.name, target.name, points is not None)
     is_same_kind = source.canonical_name == target.canonical_name
-    if is_same_kind and points is None:
+    is_reshaped = target.encoded_shape and not source.is_list
+    if is_same_kind and points is None and not is_reshaped:
         _PLANS.add((source.name, target.name), "elementwise", program, operands, ())
     result = backend.compute_elementwise(program, operands, (), shape)
-    if target.encoded_shape and not source.is_list:
+    if is_reshaped:
         result = result.reshape(*shape, *target.encoded_shape)
     return backend.cast(result, dtype)
 
@@ -192,7 +194,7 @@ def _get_conversion_program(from_fmt: str, to_fmt: str, has_points: bool) -> Pro
         if source.is_relative != target.is_relative:
             shifts = [x if source.is_relative else -x for x in inputs[1]]
             shape = Box(list(map(Interval.shifted, shape.bounds[:2], shifts)))
-        return [target.encode_shape(shape)]
+        return [list(map(shape.mark_invalid, target.encode_shape(shape)))]
 
     return source.trace(convert_fields, 1, [2] * has_points)
 

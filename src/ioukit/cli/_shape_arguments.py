@@ -2,10 +2,12 @@
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 
 from ioukit._geometry.formats import Format
+from ioukit._operators.convert import bounding_box
 from ioukit._utils.typing import Array
 from ioukit.experiments._comparison import (
     is_crossed_quadrilateral,
@@ -51,4 +53,7 @@ def parse_shape(text: str, name: str, shape_format: Format) -> Array:
         raise ValueError(
             f"{name} has a negative side when read as --fmt {shape_format.name}: {text!r}"
         )
+    fmt: Any = shape_format.name
+    if shape_format.validity_rule and np.isnan(bounding_box(numbers, fmt, "xyzxyz")[0]):
+        raise ValueError(f"{name} must be {shape_format.validity_rule}; got {text!r}")
     return numbers

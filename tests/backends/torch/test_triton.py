@@ -41,6 +41,7 @@ from tests.support.triton_marks import needs_cuda, on_triton
                 "searches",
                 "suppression",
                 "quadrilaterals",
+                "oriented_boxes",
                 "assignment",
                 "padded_nms",
                 "measures",

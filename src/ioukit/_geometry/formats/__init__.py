@@ -6,6 +6,7 @@ from ioukit._geometry.angle import DEGREES, RADIANS
 from ioukit._geometry.formats import boxes
 from ioukit._geometry.formats.base import Format, validate_fields
 from ioukit._geometry.formats.boxes import BoxFormat, KittiFormat, RotatedFormat
+from ioukit._geometry.formats.oriented import CornersFormat, MatrixFormat, QuaternionFormat
 from ioukit._geometry.formats.poses import POSE, POSE_FORMATS
 from ioukit._geometry.formats.regions import MAX_VERTICES, MaskFormat, PolygonFormat
 from ioukit._utils.names import make_choice_error
@@ -27,6 +28,10 @@ FormatName = Literal[
     "cxcyczwhd",
     "cxcyczwhd_yaw",
     "kitti",
+    "cxcyczwhd_wxyz",
+    "cxcyczwhd_xyzw",
+    "cxcyczwhd_matrix",
+    "corners3d",
     "pose",
 ]
 """The keys of `FORMATS` that have coordinates."""
@@ -58,6 +63,10 @@ FORMATS = _Registry(
         BoxFormat("cxcyczwhd", 3, boxes.CENTRE),
         RotatedFormat("cxcyczwhd_yaw", 3, RADIANS, x_toward_y=True),
         KittiFormat("kitti"),
+        QuaternionFormat("cxcyczwhd_wxyz", "wxyz"),
+        QuaternionFormat("cxcyczwhd_xyzw", "xyzw"),
+        MatrixFormat("cxcyczwhd_matrix"),
+        CornersFormat("corners3d"),
         POSE,
         MaskFormat("mask", is_run_length=False),
         MaskFormat("rle", is_run_length=True),

@@ -12,6 +12,7 @@ COORDINATES = "coordinates"
 POSITION = "absolute positions"
 UPRIGHT_BOXES = "intervals, or boxes with at most one angle"
 AXIS_ALIGNED_BOXES = "intervals or axis-aligned boxes"
+UPRIGHT_SHAPES = "shapes that are 1-D, 2-D or upright"
 CORRESPONDING_FIELDS = "coordinates that correspond between two shapes"
 
 REQUIREMENTS: dict[str, tuple[str, ...]] = {
@@ -25,7 +26,8 @@ REQUIREMENTS: dict[str, tuple[str, ...]] = {
     "match_hungarian with l1_weight": (POSITION, CORRESPONDING_FIELDS),
     **dict.fromkeys(["assign_task_aligned", "contains_points"], (COORDINATES, POSITION)),
     "evaluate": (COORDINATES, POSITION),
-    **dict.fromkeys(["WiseIoULoss", "compare", "plot.pair"], (COORDINATES,)),
+    **dict.fromkeys(["WiseIoULoss", "compare"], (COORDINATES,)),
+    "plot.pair": (COORDINATES, UPRIGHT_SHAPES),
 }
 """What each operation requires. A formula also requires the parts of a shape that it reads."""
 
@@ -59,6 +61,8 @@ class Format(ABC):
     limitations: Mapping[str, str] = {}
     """The requirements that the format does not meet, each with advice for the error message."""
     box_layout: BoxLayout | None = None
+    validity_rule = ""
+    """What finite fields must satisfy, if anything, or the shape counts as NaN."""
     element_ndim = 1
     """The number of trailing axes that store one shape, after `validate_layout`."""
     encoded_shape: tuple[int, ...] = ()
@@ -100,6 +104,10 @@ class Format(ABC):
     def validate_layout(self, x: Any, name: str) -> Any:
         """Return an array of shapes in the layout that programs read. `name` is for errors."""
         return validate_fields(x, name, self.field_count, self.name)
+
+    def restore_layout(self, x: Any) -> Any:
+        """Undo `validate_layout`, for an array that is returned to the user."""
+        return x
 
     def convert_points(self, xp: Any, points: Any) -> Any:
         """Return (..., dimensions) points along the axes of the decoded shapes."""

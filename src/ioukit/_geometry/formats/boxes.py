@@ -7,6 +7,7 @@ from ioukit._geometry.angle import RADIANS, Angle
 from ioukit._geometry.box import Box
 from ioukit._geometry.formats.base import AXIS_ALIGNED_BOXES, POSITION, BoxLayout, Format
 from ioukit._geometry.interval import Interval
+from ioukit._geometry.oriented import OrientedBox3D
 from ioukit._geometry.polygon import Polygon
 from ioukit._geometry.rotated import RotatedBox, YawBox3D
 from ioukit._geometry.shape import Shape
@@ -93,6 +94,7 @@ class RotatedFormat(Format):
         if isinstance(shape, Box):
             return shape.intervals[: self.dimensions], ZERO
         box = shape.find_min_area_box() if isinstance(shape, Polygon) else shape
+        box = box.find_min_yaw_box() if isinstance(box, OrientedBox3D) else box
         assert isinstance(box, RotatedBox | YawBox3D)
         angle = self._apply_direction(box.angle.convert_to(self._unit))
         return box.intervals[: self.dimensions], angle

@@ -150,7 +150,8 @@ def _take_shapes(shapes: Any, indices: Any, fmt: Format) -> Any:
     backend = get_backend(shapes)
     if fmt.is_mask:
         return backend.detach(validate_bitmaps(backend, shapes, "boxes"))[indices]
-    return backend.detach(validate_shapes(backend, shapes, "boxes", fmt))[indices]
+    shapes = backend.detach(validate_shapes(backend, shapes, "boxes", fmt))[indices]
+    return fmt.restore_layout(shapes)
 
 
 def _penalize_scores(

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from ioukit._backends import get_backend
 from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import PairBatch, Query
 from ioukit._backends.search import Searcher
-from ioukit._geometry.formats import Format, get_format
+from ioukit._geometry.formats import Format, FormatName, get_format
 from ioukit._measure import Measure, get_formula, get_parameter_values, is_built_in
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import prepare_source, validate_per_box
+from ioukit._measure.validation import validate_shapes
+from ioukit._operators.convert import bounding_box
 from ioukit._utils.validation import validate_integer, validate_number
 from ioukit.measures import iou
 from ioukit.measures._keypoints import select_measure
@@ -81,7 +84,18 @@ def validate_threshold(threshold: Any, measure: Measure, finite: bool = False) -
     return value
 
 
+def mask_invalid_shapes(boxes: Any, fmt: Format) -> Any:
+    """Replace the shapes that break the format's `validity_rule` by NaN, which NMS never keeps."""
+    if not fmt.validity_rule:
+        return boxes
+    backend = get_backend(boxes)
+    boxes = backend.detach(validate_shapes(backend, boxes, "boxes", fmt))
+    bounds = bounding_box(boxes, cast("FormatName", fmt.name), fmt.bounds_name)
+    return backend.xp.where(backend.xp.isnan(bounds[..., :1]), math.nan, boxes)
+
+
 def validate_detections(boxes: Any, scores: Any, groups: Any, fmt: Format) -> Detections:
+    boxes = mask_invalid_shapes(boxes, fmt)
     source = prepare_source(boxes, boxes, ("boxes", "boxes"), fmt, "N", scores)
     backend = source.backend
     scores = validate_per_box(backend, scores, "scores", source.a)

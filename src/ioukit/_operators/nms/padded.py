@@ -9,7 +9,12 @@ from ioukit._backends.protocol import OPERATORS, BatchOptions
 from ioukit._geometry.formats import AnyFormatName, get_format
 from ioukit._measure import Measure, deserialize_measure, get_parameter_values, serialize_measure
 from ioukit._measure.search_validation import prepare_source
-from ioukit._operators.nms.detections import MAX_BOXES, Options, validate_options
+from ioukit._operators.nms.detections import (
+    MAX_BOXES,
+    Options,
+    mask_invalid_shapes,
+    validate_options,
+)
 from ioukit._operators.nms.export import check_not_exporting, export_padded_nms
 from ioukit._utils.typing import Array, ArrayLike, RunLengthsLike, ShapesLike, Tensor, TensorLike
 from ioukit._utils.validation import validate_integer
@@ -103,6 +108,7 @@ def padded_nms(
     """
     max_keep = validate_integer(max_keep, "max_keep", minimum=0, maximum=MAX_BOXES)
     options = validate_options("padded_nms", boxes, measure, fmt, threshold, min_score, max_keep)
+    boxes = mask_invalid_shapes(boxes, options.fmt)
     source = prepare_source(boxes, boxes, ("boxes", "boxes"), options.fmt, "B, N", scores)
     backend, boxes = source.backend, source.a
     scores = backend.as_array(scores, "scores", boxes)

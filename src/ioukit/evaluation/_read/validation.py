@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ioukit._geometry.formats import FORMATS
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import NO_AREA, Annotations, take_flags
 from ioukit.evaluation._data.kitti import find_dont_care
@@ -20,6 +21,9 @@ def validate_rows(annotations: Annotations) -> None:
             location = annotations.locate(int(rows[0]))
             raise ValueError(f"{location}: expected {expected}; got {value.tolist()}")
 
+    if rule := FORMATS[shapes.fmt].validity_rule:
+        is_invalid = np.isnan(shapes.compute_bounding_boxes().values[:, 0])
+        reject_rows(np.flatnonzero(is_invalid & np.isfinite(shapes.values).all(axis=1)), rule)
     if scores is not None:
         reject_rows(np.flatnonzero(np.isnan(scores)), "a score that is not NaN", scores)
     elif not annotations.source_format.allows_invalid_objects:
