@@ -82,7 +82,7 @@ def test_matching_equals_scipy(backend, scene):
     actual = ik.match_hungarian(scene.a, scene.b, l1_weight=0, **scene.options)
     assert_array_equal(backend.to_numpy(actual), expected)
     assert (scene.matrix[expected, range(7)] > 0).all()
-    rows, columns, *_ = map(backend.to_numpy, ik.match_boxes(scene.a, scene.b, 0, **scene.options))
+    rows, columns = backend.to_numpy(ik.match_boxes(scene.a, scene.b, 0, **scene.options)[0]).T
     assert_array_equal(rows[np.argsort(columns)], expected)
 
 
