@@ -21,7 +21,14 @@ from ioukit.compat._coco_summary import summarize_dataset
 from ioukit.evaluation._data.annotations import NO_AREA, Dataset
 from ioukit.evaluation._data.shapes import resolve_fmt
 from ioukit.evaluation._match.geometry import check_measure
-from ioukit.evaluation._samples import Sample, build_dataset, copy_samples, interleave_shards
+from ioukit.evaluation._samples import (
+    Sample,
+    build_dataset,
+    copy_batches,
+    copy_samples,
+    interleave_shards,
+    split_samples,
+)
 from ioukit.evaluation._score.settings import Settings
 
 __all__ = ["MeanAveragePrecision"]
@@ -119,13 +126,7 @@ class MeanAveragePrecision(Metric):
                 (N, H, W) or both, according to `iou_type`.
             target: The same without scores. Each may have "iscrowd", "area" and "ignore", as (M,).
         """
-        samples = {
-            fmt: copy_samples(_drop_image_ids(preds), _drop_image_ids(target), fmt, {})
-            for fmt in self._get_formats().values()
-        }
-        images = (image for batch in samples.values() for sample in batch for image in sample)
-        if any(x["labels"].dtype.kind == "U" for x in images):
-            raise TypeError("the labels in preds and target must be integers; got strings")
+        samples = {fmt: _copy_inputs(preds, target, fmt) for fmt in self._get_formats().values()}
         self.batches.append(_encode_samples(samples))
 
     def compute(self) -> dict[str, Any]:
@@ -185,11 +186,13 @@ class MeanAveragePrecision(Metric):
         else:
             gathered = dist_sync_fn(local.to(self.device), group=group)
         shards = [self._decode_samples([batch]) for batch in gathered]
-        samples = {fmt: interleave_shards([x[fmt] for x in shards]) for fmt in shards[0]}
+        samples = {
+            fmt: interleave_shards([split_samples(x[fmt]) for x in shards]) for fmt in shards[0]
+        }
         self.batches = [_encode_samples(samples)]
 
     def _get_formats(self) -> dict[str, str]:
-        return {x: resolve_fmt(x, self.box_format) for x in self.iou_type}
+        return {x: "mask" if x == "segm" else self.box_format for x in self.iou_type}
 
     def _build_settings(self, iou_type: str) -> Settings:
         return Settings.from_arguments(
@@ -228,6 +231,15 @@ def _fill_default(values: list[float] | None, start: float, end: float, count: i
     if values is not None:
         return values
     return torch.linspace(start, end, count, dtype=torch.float32, device="cpu").tolist()
+
+
+def _copy_inputs(preds: Any, target: Any, fmt: str) -> list[Sample]:
+    if batch := copy_batches(preds, target, fmt):
+        return [batch]
+    samples = copy_samples(_drop_image_ids(preds), _drop_image_ids(target), fmt, {})
+    if any(image["labels"].dtype.kind == "U" for sample in samples for image in sample):
+        raise TypeError("the labels in preds and target must be integers; got strings")
+    return samples
 
 
 def _drop_image_ids(images: Any) -> Any:

@@ -17,7 +17,7 @@ MAX_NORMALIZED_COORDINATE = 1.5
 """Coordinates that are all below this are taken to be normalized, not pixels."""
 
 # Far above any real coordinate, and low enough that areas and their squares stay finite.
-_MAX_COORDINATE = 1e30
+MAX_COORDINATE = 1e30
 
 
 def resolve_fmt(iou_type: str, fmt: str | None) -> str:
@@ -128,8 +128,8 @@ class Shapes:
     def find_invalid_rows(self) -> Array:
         """Return the rows that are inverted or not finite."""
         values, rows = self.values, np.empty(0, np.int64)
-        if not max(-values.min(initial=0), values.max(initial=0)) <= _MAX_COORDINATE:
-            rows = self.find_rows(~(abs(values) <= _MAX_COORDINATE))
+        if not max(-values.min(initial=0), values.max(initial=0)) <= MAX_COORDINATE:
+            rows = self.find_rows(~(abs(values) <= MAX_COORDINATE))
         if layout := FORMATS[self.fmt].box_layout:
             rows = np.union1d(rows, np.flatnonzero(layout.is_inverted(values)))
         return rows

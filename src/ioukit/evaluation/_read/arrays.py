@@ -22,6 +22,7 @@ from ioukit.evaluation._data.annotations import (
     format_sample,
 )
 from ioukit.evaluation._data.shapes import Shapes, resolve_fmt
+from ioukit.evaluation._read.batches import copy_batch, split_batch
 from ioukit.evaluation._read.files import Input
 
 ImageArrays = dict[str, Any]
@@ -36,11 +37,11 @@ RowShapes = Mapping[str, tuple[int, ...]]
 
 ARRAYS = SourceFormat("dataset", is_array=True)
 _REQUIRED_KEYS = {"truth": ("boxes", "labels"), "detection": ("boxes", "labels", "scores")}
-_COLUMNS = {
+COLUMNS = {
     "truth": ("labels", "iscrowd", "difficult", "ignore", "area"),
     "detection": ("labels", "scores"),
 }
-_OTHER_KEYS = ("boxes", "masks", "keypoints", "image_id")
+_OTHER_KEYS = ("boxes", "masks", "keypoints", "image_id", "counts")
 
 
 def read_arrays(request: Input) -> Annotations:
@@ -62,8 +63,20 @@ def copy_images(
         raise TypeError(
             f"{name} must be a list with a dict for each image; got {type(images).__name__}"
         )
-    row_shapes = {**dict.fromkeys(_COLUMNS[role], ()), **extra_columns}
+    if not extra_columns and (copies := copy_regular_images(images, name, role, fmt)):
+        return copies
+    row_shapes = {**dict.fromkeys(COLUMNS[role], ()), **extra_columns}
     return [_copy_image(x, f"{name}[{i}]", role, fmt, row_shapes) for i, x in enumerate(images)]
+
+
+def copy_regular_images(images: Any, name: str, role: Role, fmt: str) -> list[ImageArrays] | None:
+    """As `copy_images`, if `copy_batch` accepts the images. Their rows are then valid."""
+    if (batch := copy_batch(images, COLUMNS[role], fmt)) is None:
+        return None
+    copies = split_batch(batch)
+    for index, image in enumerate(images if "image_id" in images[0] else []):
+        copies[index]["image_id"] = _copy_image_id(image["image_id"], f"{name}[{index}]")
+    return copies
 
 
 def convert_to_lists(image: ImageArrays) -> dict[str, Any]:
@@ -102,12 +115,18 @@ def _copy_image(
         validate_column = _validate_ids if key == "labels" else numpy_backend.as_array
         copy[key] = validate_column(column, argument)
     if "image_id" in image:
-        argument = f"{name}['image_id']"
-        ids = _validate_ids(_copy_array(image["image_id"], argument), argument)
-        if ids.size != 1:
-            raise ValueError(f"{argument} must be one id; got shape {ids.shape}")
-        copy["image_id"] = ids.item()
+        copy["image_id"] = _copy_image_id(image["image_id"], name)
     return copy
+
+
+def _copy_image_id(value: Any, name: str) -> Any:
+    if type(value) in (int, str):
+        return value
+    argument = f"{name}['image_id']"
+    ids = _validate_ids(_copy_array(value, argument), argument)
+    if ids.size != 1:
+        raise ValueError(f"{argument} must be one id; got shape {ids.shape}")
+    return ids.item()
 
 
 def _copy_boxes(boxes: Any, argument: str, fmt: str) -> ImageArrays:
@@ -150,12 +169,12 @@ def _validate_ids(values: Array, name: str) -> Array:
 
 
 def stack_images(images: list[ImageArrays], name: str, role: Role, fmt: str) -> Annotations:
-    """Concatenate the images' arrays. Without ids, `image_ids` is a range."""
+    """Concatenate the arrays of images, or of batches. Without ids, `image_ids` is a range."""
     ids = [image["image_id"] for image in images if "image_id" in image]
     if ids and len(ids) < len(images):
         raise ValueError(f"either every dict in {name} or none must have an image_id")
-    counts = np.array([len(image["boxes"]) for image in images], np.int64)
-    image_indices = np.repeat(np.arange(len(images), dtype=np.int32), counts)
+    counts = np.array([n for x in images for n in x.get("counts") or [len(x["boxes"])]], np.int64)
+    image_indices = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     positions = np.arange(len(image_indices)) - (counts.cumsum() - counts)[image_indices]
     nonempty = [image for image in images if len(image["boxes"])]
 
@@ -187,9 +206,9 @@ def stack_images(images: list[ImageArrays], name: str, role: Role, fmt: str) -> 
         source_format=ARRAYS,
         locate=locate,
         has_masks=any("masks" in image for image in images),
-        image_ids=ids or range(len(images)),
+        image_ids=ids or range(len(counts)),
     )
-    for key in set().union(*nonempty).difference(_COLUMNS[role], _OTHER_KEYS):
+    for key in set().union(*nonempty).difference(COLUMNS[role], _OTHER_KEYS):
         if any(key not in image for image in nonempty):
             raise ValueError(f"either every dict in {name} or none must have {key!r}")
         annotations.extra_columns[key] = np.concatenate([image[key] for image in nonempty])
