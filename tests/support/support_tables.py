@@ -47,6 +47,10 @@ def _make_points(scores, fmt):
     return scores[:, None][:, [0] * FORMATS[fmt].dimensions]
 
 
+def _match_hungarian(x, scores, fmt, l1_weight):
+    return ik.match_hungarian(x, x, measure="iou", l1_weight=l1_weight, fmt=fmt)
+
+
 def _assign_task_aligned(x, scores, fmt):
     arguments = x, scores[:, None], _make_points(scores, fmt), x, 0 * scores
     return ik.assign_task_aligned(*arguments, measure="iou", fmt=fmt)
@@ -78,8 +82,8 @@ OPERATIONS = {
     "`merge_boxes`": ik.merge_boxes,
     "`fuse_boxes`": lambda x, scores, fmt: ik.fuse_boxes([x], [scores], fmt=fmt),
     "`match_boxes`": lambda x, scores, fmt: ik.match_boxes(x, x, fmt=fmt),
-    "`match_hungarian`": lambda x, scores, fmt: ik.match_hungarian(x, x, l1_weight=0, fmt=fmt),
-    "`match_hungarian`, `l1_weight`": lambda x, scores, fmt: ik.match_hungarian(x, x, fmt=fmt),
+    "`match_hungarian`": partial(_match_hungarian, l1_weight=0),
+    "`match_hungarian`, `l1_weight`": partial(_match_hungarian, l1_weight=1),
     "`assign_task_aligned`": _assign_task_aligned,
     "`contains_points`": lambda x, scores, fmt: ik.contains_points(
         x, _make_points(scores, fmt), fmt=fmt

@@ -228,6 +228,7 @@ def fuse_boxes(
         weighted_scores = scores * np.array([x or math.nan for x in weights]).repeat(counts)
         model_count, total_weight = sum(map(bool, weights)), sum(weights)
     labels = None if groups is None else backend.to_numpy(groups)
+    assert options.fmt.box_layout is not None
     boxes, (totals, sizes, best_scores), indices = host.cluster_boxes(
         _make_fusion_query(options),
         boxes,

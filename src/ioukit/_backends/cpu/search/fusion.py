@@ -35,7 +35,7 @@ def cluster_boxes(
     unweighted_scores: Array,
     order: Array,
     groups: Any,
-    layout: Any,
+    layout: tuple[int, int, bool, int, float],
 ) -> tuple[Array, Array, Array]:
     """Return each cluster's mean box, statistics and first member's index.
 
