@@ -59,7 +59,7 @@ class Input:
     def path(self) -> Path | None:
         return Path(self.source) if isinstance(self.source, str | os.PathLike) else None
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The input's name in error messages."""
         return str(self.path or ("detections" if self.role == "detection" else "truth"))
@@ -90,8 +90,10 @@ class FileList:
     def select_suffix(self, suffix: str) -> "FileList":
         """Keep the files of one type. Only an empty directory may have none."""
         paths: dict[str, Path] = {}
+        others = []
         for path, name in self.files:
             if path.suffix.lower() != suffix:
+                others.append(path.name)
                 continue
             if (first := paths.setdefault(strip_image_extension(name), path)) is not path:
                 raise ValueError(f"{first} and {path} are for the same image. Remove one")
@@ -101,7 +103,6 @@ class FileList:
                 f"{suffix} file, only {format_sample([path.name for path, _ in self.files])}"
             )
         _check_size(self.root, sum(path.stat().st_size for path in paths.values()))
-        others = (path.name for path, _ in self.files if path.suffix.lower() != suffix)
         skipped_count = self.skipped_count + sum(not IMAGE_EXTENSION.search(x) for x in others)
         return FileList(self.root, [(path, name) for name, path in paths.items()], skipped_count)
 
@@ -111,17 +112,25 @@ def strip_image_extension(file_name: str) -> str:
     return IMAGE_EXTENSION.sub("", file_name.replace("\\", "/"))
 
 
-def walk_files(directory: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def walk_files(directory: Path) -> Iterator[Path]:
     """Yield the files under a directory, except hidden ones, following links without cycles."""
+    return (path for path, _, _ in _walk_directory(directory))
+
+
+def _walk_directory(
+    directory: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()
+) -> Iterator[tuple[Path, str, str]]:
+    """Also yield each file's relative directory and name, which `Path` is slow to compute."""
     if (resolved := directory.resolve()) in ancestors:
         return
-    for path in sorted(directory.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
+    for entry in sorted(os.scandir(directory), key=lambda x: os.path.normcase(x.name)):
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
             continue
-        if path.is_dir():
-            yield from walk_files(path, ancestors | {resolved})
+        path = directory / entry.name
+        if path.is_dir() if entry.is_symlink() else entry.is_dir():
+            yield from _walk_directory(path, f"{prefix}{entry.name}/", ancestors | {resolved})
         else:
-            yield path
+            yield path, prefix, entry.name
 
 
 def list_files(root: Path, class_names: Any = None) -> FileList:
@@ -130,12 +139,12 @@ def list_files(root: Path, class_names: Any = None) -> FileList:
         return FileList(root, [(root, root.stem)])
     names_path = Path(class_names) if isinstance(class_names, str | os.PathLike) else None
     entries, skipped_count = [], 0
-    for path in walk_files(root):
-        is_names = names_path and path.name == names_path.name and path.samefile(names_path)
-        if is_names or _METADATA_FILE.fullmatch(path.name):
+    for path, prefix, name in _walk_directory(root):
+        is_names = names_path and name == names_path.name and path.samefile(names_path)
+        if is_names or _METADATA_FILE.fullmatch(name):
             skipped_count += 1
         else:
-            entries.append((path, "/".join([*path.parts[len(root.parts) : -1], path.stem])))
+            entries.append((path, prefix + (name.rpartition(".")[0] or name)))
     return FileList(root, entries, skipped_count)
 
 

@@ -30,8 +30,7 @@ _COLUMNS = {"polygon": "x1 y1 x2 y2 x3 y3 x4 y4", "xyxy": "xmin ymin xmax ymax"}
 
 def read_plain_text(request: Input, fmt: str, is_normalized: bool = False) -> Annotations:
     table = RowTable(request, request.file_list.select_suffix(".txt"))
-    for path in table.iterate_files():
-        table.add_lines(path, partial(_parse_plain_row, fmt, request.has_scores))
+    table.add_files(partial(_parse_plain_row, fmt, request.has_scores))
     annotations = table.build_annotations(PLAIN_TEXT, Shapes.from_flat(fmt, *table.get_numbers()))
     annotations.is_normalized = is_normalized
     parse_class_numbers(annotations, allow_names=True)

@@ -39,8 +39,7 @@ def read_yolo(request: Input, task: Task | None) -> Annotations:
 
 def read_table(request: Input, file_list: FileList, task: Task | None) -> RowTable:
     table = RowTable(request, file_list)
-    for path in table.iterate_files():
-        table.add_lines(path, partial(_parse_row, task == "obb", request.has_scores))
+    table.add_files(partial(_parse_row, task == "obb", request.has_scores))
     return table
 
 
