@@ -490,7 +490,7 @@ def test_an_exported_program_runs_in_another_process(tmp_path):
     [
         ({"scores": [1, 2]}, r"scores must have shape \(1,\).*got \(2,\)"),
         ({"boxes": [SQUARE]}, r"boxes must have shape \(N, 4\)"),
-        ({"groups": ["cat"]}, "groups must hold real numbers"),
+        ({"groups": [None]}, "groups must hold real numbers"),
         ({"scores": torch.ones(1)}, "scores is a torch.Tensor"),
         ({"threshold": np.nan}, "threshold must be a number; got nan"),
         ({"min_score": "0.5"}, "min_score must be a number"),

@@ -25,7 +25,7 @@ from ioukit._measure.direction import check_direction
 from ioukit._measure.parameters import Values, format_parameters
 from ioukit._measure.plans import PlanCache
 from ioukit._measure.programs import Formula, get_gradient_program, get_pair_program
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
 
 Mode = Literal["linear", "square", "log"]
 Reduction = Literal["mean", "sum", "none"]
@@ -285,14 +285,26 @@ class Measure:
 
     @overload
     def pairs(
-        self, a: TensorLike, b: TensorLike, above: float = ..., *, fmt: AnyFormatName = ...
+        self,
+        a: TensorLike,
+        b: TensorLike,
+        above: float = ...,
+        *,
+        groups: tuple[TensorLabels, TensorLabels] | None = ...,
+        fmt: AnyFormatName = ...,
     ) -> tuple[Tensor, Tensor, Tensor]: ...
     @overload
     def pairs(
-        self, a: ShapesLike, b: ShapesLike, above: float = ..., *, fmt: AnyFormatName = ...
+        self,
+        a: ShapesLike,
+        b: ShapesLike,
+        above: float = ...,
+        *,
+        groups: tuple[ArrayLike, ArrayLike] | None = ...,
+        fmt: AnyFormatName = ...,
     ) -> tuple[Array, Array, Array]: ...
     def pairs(
-        self, a: Any, b: Any, above: float = 0.0, *, fmt: AnyFormatName = "xyxy"
+        self, a: Any, b: Any, above: float = 0.0, *, groups: Any = None, fmt: AnyFormatName = "xyxy"
     ) -> tuple[Any, Any, Any]:
         """Find the pairs whose value exceeds a threshold, without allocating the matrix.
 
@@ -300,6 +312,8 @@ class Measure:
             a: Boxes, (N, 4).
             b: Boxes, (M, 4).
             above: The exclusive threshold.
+            groups: The labels of `a` and of `b`, as numbers or strings. Only boxes with equal
+                labels are paired.
             fmt: The format of both arguments.
 
         Returns:
@@ -310,7 +324,9 @@ class Measure:
         (array([0, 0, 1]), array([0, 1, 0]), array([0.5, 1. , 0.5]))
         """
         shape_format = get_format(fmt, ".pairs", a)
-        return matching.find_pairs(self._formula, self._parameters, a, b, shape_format, above)
+        return matching.find_pairs(
+            self._formula, self._parameters, a, b, shape_format, above, groups
+        )
 
     @overload
     def loss(

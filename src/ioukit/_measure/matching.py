@@ -7,6 +7,7 @@ from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import Parameters
 from ioukit._geometry.formats import Format
 from ioukit._measure.batches import flatten_batch, get_batch_shape, validate_padding_mask
+from ioukit._measure.groups import validate_group_pair
 from ioukit._measure.plans import PlanCache
 from ioukit._measure.programs import Formula, get_pair_program
 from ioukit._measure.query import make_query
@@ -69,13 +70,14 @@ def _select_top_k(
 
 
 def find_pairs(
-    formula: Formula, parameters: Parameters, a: Any, b: Any, fmt: Format, above: float
+    formula: Formula, parameters: Parameters, a: Any, b: Any, fmt: Format, above: float, groups: Any
 ) -> tuple[Any, Any, Any]:
     formula.check_ranks(".pairs")
     source = prepare_source(a, b, ("a", "b"), fmt, "N")
     query = make_query(formula, parameters, fmt, validate_number(above, "above"))
-    searcher, arrays = source.prepare_search(source.a, source.b)
-    pairs = searcher.list_pairs(query, *arrays)
+    groups = validate_group_pair(source.backend, groups, source.a, source.b)
+    searcher, (first, second, *groups) = source.prepare_search(source.a, source.b, *groups)
+    pairs = searcher.list_pairs(query, first, second, groups)
     order = searcher.xp.argsort(pairs[0] * len(source.b) + pairs[1])
     rows, columns, values = (source.backend.wrap_search_result(x[order]) for x in pairs)
     if _needs_autodiff(source):

@@ -16,6 +16,7 @@ from ioukit._geometry.formats import Format, FormatName, get_format
 from ioukit._graph.program import Program, Record, cache_trace
 from ioukit._graph.scalar import EPSILON, Scalar, is_finite, total, where
 from ioukit._measure import Measure, validation
+from ioukit._measure.groups import encode_strings
 from ioukit._measure.search_validation import check_leading_axes, validate_per_box
 from ioukit._operators.convert import convert
 from ioukit._operators.nms.detections import (
@@ -26,7 +27,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLabels, TensorLike
 from ioukit._utils.validation import validate_number
 from ioukit.measures import ios, iou
 from ioukit.parts import sqrt
@@ -40,7 +41,7 @@ def merge_boxes(
     scores: TensorLike,
     threshold: float = ...,
     *,
-    groups: TensorLike | None = ...,
+    groups: TensorLabels | None = ...,
     measure: Measure | str = ...,
     fmt: FormatName = ...,
 ) -> tuple[Tensor, Tensor, Tensor]: ...
@@ -72,7 +73,7 @@ def merge_boxes(
         boxes: (N, 4), or N intervals, rotated boxes or 3-D boxes.
         scores: (N,).
         threshold: The highest value of `measure` that does not merge.
-        groups: (N,) labels, such as classes. Only boxes with equal labels merge.
+        groups: (N,) numbers or strings. Only boxes with equal labels merge.
         measure: A measure or its name. The default, `ik.ios`, is high for a part of a box.
         fmt: The format of `boxes`.
 
@@ -203,7 +204,7 @@ def fuse_boxes(
 
     Returns:
         The (K, 4) boxes, (K,) scores and (K,) labels, by descending score. Without `groups`, the
-        labels are 0.
+        labels are 0. String labels are a NumPy array.
 
     Examples:
         >>> ik.fuse_boxes([[[0, 0, 10, 10]], [[0, 0, 10, 14]]], [[0.75], [0.25]])
@@ -214,7 +215,7 @@ def fuse_boxes(
     _check_model_count(boxes, "boxes", None)
     backend, model_count = get_backend(boxes[0]), len(boxes)
     options = _validate_options(boxes[0], "fuse_boxes", measure, fmt, threshold)
-    like, (boxes, scores, groups), counts = _concatenate_models(
+    like, (boxes, scores, groups, strings), counts = _concatenate_models(
         backend, boxes, scores, groups, options.fmt
     )
     boxes, _, box_dtype = backend.promote_types(boxes, boxes)
@@ -241,11 +242,14 @@ def fuse_boxes(
     scores = totals / np.maximum(sizes, model_count) * (model_count / total_weight)
     scores = np.minimum(scores, best_scores)
     order = (-scores).argsort(kind="stable")
-    labels = np.zeros(len(order), np.int64) if labels is None else labels[indices[order]]
+    codes = np.zeros(len(order), np.int64) if labels is None else labels[indices[order]]
+    labels = _wrap_result(
+        backend, codes, like, backend.xp.int64 if groups is None else groups.dtype
+    )
     return (
         _wrap_result(backend, boxes.take(order, 0), like, box_dtype),
         _wrap_result(backend, scores[order], like, score_dtype),
-        _wrap_result(backend, labels, like, backend.xp.int64 if groups is None else groups.dtype),
+        labels if strings is None else np.array(strings, str)[codes],
     )
 
 
@@ -270,7 +274,7 @@ def _check_model_count(x: Any, name: str, expected: int | None) -> None:
 def _concatenate_models(
     backend: Backend, boxes: Any, scores: Any, groups: Any, fmt: Format
 ) -> tuple[Any, list[Any], list[int]]:
-    """Return one model's boxes, the three joined arrays, and each model's box count."""
+    """Return one model's boxes, the joined arrays with any string labels, and the box counts."""
     like, model_boxes = None, []
     for i, x in enumerate(boxes):
         like = validation.validate_shapes(backend, x, f"boxes[{i}]", fmt, like)
@@ -280,9 +284,13 @@ def _concatenate_models(
     if sum(counts) > MAX_BOXES:
         raise ValueError(f"boxes must hold at most {MAX_BOXES:,} in all; got {sum(counts):,}")
     scores = _concatenate_per_box(backend, scores, "scores", model_boxes)
+    strings = None
     if groups is not None:
+        _check_model_count(groups, "groups", len(model_boxes))
+        entries = {f"groups[{i}]": x for i, x in enumerate(groups)}
+        groups, strings = encode_strings(backend, entries, like)
         groups = _concatenate_per_box(backend, groups, "groups", model_boxes)
-    return like, [_concatenate_nonempty(backend, model_boxes), scores, groups], counts
+    return like, [_concatenate_nonempty(backend, model_boxes), scores, groups, strings], counts
 
 
 def _concatenate_per_box(backend: Backend, entries: Any, name: str, model_boxes: list[Any]) -> Any:

@@ -16,7 +16,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-__all__ = ["Array", "ArrayLike", "RunLengthsLike", "ShapesLike", "Tensor", "TensorLike"]
+__all__ = [
+    "Array",
+    "ArrayLike",
+    "RunLengthsLike",
+    "ShapesLike",
+    "Tensor",
+    "TensorLabels",
+    "TensorLike",
+]
 
 type Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 """The same type as `numpy.typing.NDArray[Any]`."""
@@ -34,6 +42,9 @@ class TensorLike(Protocol):
 
     def data_ptr(self) -> int: ...
 
+
+type TensorLabels = TensorLike | Sequence[str] | Array
+"""The `groups` of tensors: a tensor, or strings."""
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

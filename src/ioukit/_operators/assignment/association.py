@@ -5,16 +5,16 @@ from typing import Any, overload
 
 import numpy as np
 
-from ioukit._backends import Backend
 from ioukit._backends.pairwise import PairSource
 from ioukit._geometry.formats import AnyFormatName, Format
 from ioukit._measure import Measure, get_formula, get_parameter_values
+from ioukit._measure.groups import validate_group_pair
 from ioukit._measure.query import make_query
-from ioukit._measure.search_validation import prepare_source, validate_per_box
+from ioukit._measure.search_validation import prepare_source
 from ioukit._operators.assignment.validation import validate_measure
 from ioukit._operators.nms.detections import validate_threshold
 from ioukit._utils.switch import choose_spatial_index
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
 
 _MAX_MATRIX_SIZE, _MAX_POLYGON_MATRIX_SIZE = 2**18, 2**8
 """Larger problems list their pairs above the threshold, which can use the spatial index."""
@@ -26,7 +26,7 @@ def match_boxes(
     b: TensorLike,
     threshold: float = ...,
     *,
-    groups: tuple[TensorLike, TensorLike] | None = ...,
+    groups: tuple[TensorLabels, TensorLabels] | None = ...,
     measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
 ) -> tuple[Tensor, Tensor, Tensor]: ...
@@ -74,24 +74,12 @@ def match_boxes(
     threshold = validate_threshold(threshold, measure, finite=True)
     source = prepare_source(a, b, ("a", "b"), shape_format, "N")
     backend, a, b = source.backend, source.a, source.b
-    groups = () if groups is None else _validate_groups(backend, groups, a, b)
+    groups = validate_group_pair(backend, groups, a, b)
     matching = _solve_matching(source, threshold, groups, measure, shape_format)
     if type(a) is np.ndarray:
         return matching
     first, second, third = (backend.xp.asarray(x, device=a.device) for x in matching)
     return first, second, third
-
-
-def _validate_groups(backend: Backend, groups: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    if not isinstance(groups, tuple | list) or len(groups) != 2:
-        raise TypeError(
-            f"groups must be a pair (labels of a, labels of b); got {type(groups).__name__}"
-            + (f" of length {len(groups)}" if isinstance(groups, tuple | list) else "")
-        )
-    return (
-        validate_per_box(backend, groups[0], "groups[0]", a),
-        validate_per_box(backend, groups[1], "groups[1]", b),
-    )
 
 
 def _solve_matching(

@@ -20,7 +20,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
 from ioukit.measures import diou, iou
 
 # The authors' constants.
@@ -36,7 +36,7 @@ def cluster_nms(
     score_penalty: bool = ...,
     distance: bool = ...,
     weighted: bool = ...,
-    groups: TensorLike | None = ...,
+    groups: TensorLabels | None = ...,
     measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
@@ -85,7 +85,7 @@ def cluster_nms(
         distance: The score penalty, with DIoU's penalty to the power 0.6 added to each factor.
         weighted: Replace each box by the mean of itself and those with m > 0.8, weighted by score
             times m. It needs axis-aligned boxes.
-        groups: (N,) labels, such as classes. Only boxes with equal labels affect each other.
+        groups: (N,) numbers or strings. Only boxes with equal labels affect each other.
         measure: The measure of overlap, or its name. The default is IoU, or OKS for poses.
         fmt: The format of `boxes`.
         min_score: Lower scores are dropped, before and after the penalty.

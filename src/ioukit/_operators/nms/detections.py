@@ -10,6 +10,7 @@ from ioukit._backends.protocol import PairBatch, Query
 from ioukit._backends.search import Searcher
 from ioukit._geometry.formats import Format, FormatName, get_format
 from ioukit._measure import Measure, get_formula, get_parameter_values, is_built_in
+from ioukit._measure.groups import encode_strings
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import prepare_source, validate_per_box
 from ioukit._measure.validation import validate_shapes
@@ -100,6 +101,7 @@ def validate_detections(boxes: Any, scores: Any, groups: Any, fmt: Format) -> De
     backend = source.backend
     scores = validate_per_box(backend, scores, "scores", source.a)
     if groups is not None:
+        (groups,), _ = encode_strings(backend, {"groups": groups}, source.a)
         groups = validate_per_box(backend, groups, "groups", source.a)
         if backend.is_float(groups):  # class numbers often come as a column of the detections
             groups = backend.promote_types(groups, groups)[0]

@@ -19,7 +19,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting, export_nms
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
 
 
 @overload
@@ -28,7 +28,7 @@ def nms(
     scores: TensorLike,
     threshold: float = ...,
     *,
-    groups: TensorLike | None = ...,
+    groups: TensorLabels | None = ...,
     measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
@@ -66,7 +66,7 @@ def nms(
         boxes: (N, 4), or N shapes in another format, such as (N, H, W) for "mask".
         scores: (N,).
         threshold: The highest value of `measure` that does not suppress.
-        groups: (N,) labels, such as classes. Only boxes with equal labels affect each other.
+        groups: (N,) numbers or strings. Only boxes with equal labels affect each other.
         measure: A measure or its name. The default is IoU, or OKS for poses.
             `ik.diou` gives DIoU-NMS; `ik.ios` removes nested boxes.
         fmt: The format of `boxes`.

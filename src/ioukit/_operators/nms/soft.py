@@ -17,7 +17,7 @@ from ioukit._operators.nms.detections import (
 )
 from ioukit._operators.nms.export import check_not_exporting
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
 from ioukit._utils.validation import validate_number
 from ioukit.parts import exp, maximum, ratio, where
 
@@ -33,7 +33,7 @@ def soft_nms(
     *,
     decay: Decay = ...,
     sigma: float = ...,
-    groups: TensorLike | None = ...,
+    groups: TensorLabels | None = ...,
     measure: Measure | str | None = ...,
     fmt: AnyFormatName = ...,
     min_score: float | None = ...,
@@ -79,7 +79,7 @@ def soft_nms(
             "matrix_linear" apply, all at once, each box's lowest such factor, divided by that of
             the box that causes it.
         sigma: The divisor in the Gaussian decays.
-        groups: (N,) labels, such as classes. Only boxes with equal labels affect each other.
+        groups: (N,) numbers or strings. Only boxes with equal labels affect each other.
         measure: The measure of overlap, or its name. The default is IoU, or OKS for poses.
         fmt: The format of `boxes`.
         min_score: Lower scores are dropped, before and after the decay. At least 0, or None.
