@@ -15,6 +15,7 @@ EXTENDED_SECTIONS = (
     "postprocessing",
     "diagnosis",
     "epochs",
+    "tables",
     "kitti",
     "masks",
     "poses",
