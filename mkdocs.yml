@@ -16,6 +16,7 @@ nav:
       - poses.md
       - 3d.md
       - evaluation.md
+      - labels.md
       - pytorch.md
       - adapters.md
       - migrating.md
