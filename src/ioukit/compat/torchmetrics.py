@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,10 +13,10 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from ioukit._evaluation_options import IouType
 from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure, get_measure
-from ioukit._migrations.states import EVALUATION_VERSION, get_state_version
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.validation import validate_integer
 from ioukit.compat._coco_summary import summarize_dataset
+from ioukit.compat._metric_state import decode_samples, encode_batch, encode_samples
 from ioukit.evaluation._data.annotations import NO_AREA, Dataset
 from ioukit.evaluation._data.shapes import resolve_fmt
 from ioukit.evaluation._match.geometry import check_measure
@@ -126,8 +125,17 @@ class MeanAveragePrecision(Metric):
                 (N, H, W) or both, according to `iou_type`.
             target: The same without scores. Each may have "iscrowd", "area" and "ignore", as (M,).
         """
-        samples = {fmt: _copy_inputs(preds, target, fmt) for fmt in self._get_formats().values()}
-        self.batches.append(_encode_samples(samples))
+        if self.iou_type == ("bbox",) and (batch := copy_batches(preds, target, self.box_format)):
+            self.batches.append(encode_batch(batch, self.box_format))
+            return
+        samples = {
+            fmt: copy_samples(_drop_image_ids(preds), _drop_image_ids(target), fmt, {})
+            for fmt in self._get_formats().values()
+        }
+        images = (image for batch in samples.values() for sample in batch for image in sample)
+        if any(x["labels"].dtype.kind == "U" for x in images):
+            raise TypeError("the labels in preds and target must be integers; got strings")
+        self.batches.append(encode_samples(samples))
 
     def compute(self) -> dict[str, Any]:
         """Evaluate the images added so far, on all ranks.
@@ -179,7 +187,7 @@ class MeanAveragePrecision(Metric):
     ) -> None:
         """Gather once. The base class gathers each batch, and hangs if the ranks' counts differ."""
         group = process_group or self.process_group
-        local = _encode_samples(self._decode_samples(self.batches))
+        local = encode_samples(self._decode_samples(self.batches))
         if dist_sync_fn is gather_all_tensors:  # this also works for a CPU metric under NCCL
             gathered: list[Any] = [None] * torch.distributed.get_world_size(group)
             torch.distributed.all_gather_object(gathered, local, group)
@@ -189,10 +197,10 @@ class MeanAveragePrecision(Metric):
         samples = {
             fmt: interleave_shards([split_samples(x[fmt]) for x in shards]) for fmt in shards[0]
         }
-        self.batches = [_encode_samples(samples)]
+        self.batches = [encode_samples(samples)]
 
     def _get_formats(self) -> dict[str, str]:
-        return {x: "mask" if x == "segm" else self.box_format for x in self.iou_type}
+        return {x: resolve_fmt(x, self.box_format) for x in self.iou_type}
 
     def _build_settings(self, iou_type: str) -> Settings:
         return Settings.from_arguments(
@@ -204,19 +212,7 @@ class MeanAveragePrecision(Metric):
         )
 
     def _decode_samples(self, batches: Iterable[Tensor]) -> dict[str, list[Sample]]:
-        samples: dict[str, list[Sample]] = {fmt: [] for fmt in self._get_formats().values()}
-        for batch in batches:
-            # `set_dtype` casts every state. Each floating-point dtype holds a byte exactly.
-            content = batch.to("cpu", torch.uint8).numpy().data
-            state = msgspec.msgpack.decode(content, ext_hook=_decode_array)
-            get_state_version(state)
-            if state["samples"].keys() != samples.keys():
-                raise ValueError(
-                    f"the state must hold the formats {list(samples)}; got {list(state['samples'])}"
-                )
-            for fmt, items in samples.items():
-                items.extend(state["samples"][fmt])
-        return samples
+        return decode_samples(batches, self._get_formats().values())
 
 
 def _sort_classes(dataset: Dataset) -> Dataset:
@@ -233,15 +229,6 @@ def _fill_default(values: list[float] | None, start: float, end: float, count: i
     return torch.linspace(start, end, count, dtype=torch.float32, device="cpu").tolist()
 
 
-def _copy_inputs(preds: Any, target: Any, fmt: str) -> list[Sample]:
-    if batch := copy_batches(preds, target, fmt):
-        return [batch]
-    samples = copy_samples(_drop_image_ids(preds), _drop_image_ids(target), fmt, {})
-    if any(image["labels"].dtype.kind == "U" for sample in samples for image in sample):
-        raise TypeError("the labels in preds and target must be integers; got strings")
-    return samples
-
-
 def _drop_image_ids(images: Any) -> Any:
     """torchmetrics does not read them, so they may repeat or be anything."""
     if not isinstance(images, Sequence):
@@ -250,20 +237,3 @@ def _drop_image_ids(images: Any) -> Any:
         {key: x[key] for key in x if key != "image_id"} if isinstance(x, Mapping) else x
         for x in images
     ]
-
-
-def _encode_samples(samples: Mapping[str, list[Sample]]) -> Tensor:
-    """Use MessagePack, since unpickling a checkpoint's state could run code."""
-    state = {"version": EVALUATION_VERSION, "samples": samples}
-    content = bytearray(msgspec.msgpack.encode(state, enc_hook=_encode_array))
-    return torch.frombuffer(content, dtype=torch.uint8)
-
-
-def _encode_array(array: Any) -> msgspec.msgpack.Ext:
-    fields = array.dtype.str, array.shape, array.tobytes()
-    return msgspec.msgpack.Ext(0, msgspec.msgpack.encode(fields))
-
-
-def _decode_array(code: int, content: memoryview) -> Any:
-    dtype, shape, values = msgspec.msgpack.decode(content)
-    return np.frombuffer(values, dtype).reshape(shape)

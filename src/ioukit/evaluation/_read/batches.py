@@ -54,7 +54,7 @@ def split_batch(batch: Batch) -> list[dict[str, Any]]:
 def _concatenate_columns(images: Sequence[Any], column_keys: Sequence[str]) -> Batch | None:
     keys, backend = images[0].keys(), get_backend(images[0]["boxes"])
     # A subclass, such as a masked array or torchvision's `BoundingBoxes`, needs its own checks.
-    array_type = getattr(backend.xp, "Tensor", None) or np.ndarray
+    array_type = np.ndarray if backend.xp is np else backend.xp.Tensor
     if "masks" in keys or "keypoints" in keys:
         return None
     counts = []
