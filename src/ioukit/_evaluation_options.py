@@ -15,7 +15,7 @@ from ioukit._utils.typing import Array
 from ioukit._utils.validation import validate_flag
 
 PathLike = str | os.PathLike[str]
-IouType = Literal["bbox", "segm", "3d", "bev", "2d"]
+IouType = Literal["bbox", "segm", "keypoints", "3d", "bev", "2d"]
 ProtocolName = Literal["coco", "lvis", "voc07", "voc12", "dota", "kitti"]
 Thresholds = float | Sequence[float] | Array | Mapping[Any, float] | None
 RecallPoints = int | Sequence[float] | Array | Literal["all"] | None
@@ -83,7 +83,7 @@ class ScoringOptions(TypedDict, total=False):
 
     Attributes:
         iou_type: "bbox" measures boxes. "segm" measures masks: each COCO `segmentation`, or the
-            "masks" in each dict of arrays.
+            "masks" in each dict of arrays. "keypoints" measures poses, under COCO's protocol.
             KITTI's protocol measures "3d" (its default), "bev" (the bird's-eye view) or "2d".
         protocol: "coco", "lvis", "voc07", "voc12", "dota" or "kitti". By default "lvis" or "kitti"
             for their own ground truth, and otherwise "coco".
@@ -92,6 +92,7 @@ class ScoringOptions(TypedDict, total=False):
             (car=0.7,person=0.5).
         max_detections: The limit for each image and class (under LVIS, for each image), or None.
             Under COCO, "auto" is 100, or no limit if an image has over 100 objects of one class.
+            For keypoints, both numbers are 20.
         inclusive: Count both end pixels of an axis-aligned box, which adds 1 to each side. By
             default only the VOC protocols do.
         recall_points: Where AP samples precision: 11, 40 (KITTI's), 101, "all", or in Python a

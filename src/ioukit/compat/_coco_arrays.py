@@ -8,8 +8,10 @@ import numpy as np
 from ioukit._backends.host import jit
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Dataset
+from ioukit.evaluation._match.geometry import build_geometry
 from ioukit.evaluation._score import score_dataset
 from ioukit.evaluation._score.settings import Settings
+from ioukit.measures import iou
 
 _EPSILON = float(np.spacing(1))
 
@@ -29,7 +31,9 @@ def compute_coco_arrays(
     shape = len(dataset.classes), len(area_ranges), len(limits), len(settings.thresholds)
     curves, recall = np.full((*shape, 2, len(recalls)), -1.0), np.full(shape, -1.0)
     areas = detections.areas
-    if areas is None:
+    if areas is None and settings.options["iou_type"] == "keypoints":
+        areas = build_geometry(detections.shapes, detections.shapes, iou).detections.areas
+    elif areas is None:
         areas = settings.build_search(dataset).geometry.detections.areas
     if areas is None:  # the shapes have no metrics by size
         area_ranges, areas = area_ranges[:1], np.zeros(len(detections))

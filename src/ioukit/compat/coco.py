@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,18 +19,20 @@ from ioukit._utils.typing import Array
 from ioukit._utils.validation import validate_integer
 from ioukit.compat._coco_arrays import compute_coco_arrays
 from ioukit.evaluation._align import align_inputs
-from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, Dataset, Instances
+from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, NO_AREA, Dataset, Instances
 from ioukit.evaluation._data.names import match_ids
 from ioukit.evaluation._match.geometry import check_measure
 from ioukit.evaluation._read import Input, arrays, pair_inputs, read_input
 from ioukit.evaluation._read.validation import validate_rows
 from ioukit.evaluation._samples import gather_objects
+from ioukit.evaluation._score.keypoints import get_keypoint_count
 from ioukit.evaluation._score.settings import Settings
+from ioukit.measures._keypoints import COCO_SIGMAS
 
 __all__ = ["COCOeval", "CocoEvaluator", "Params"]
 
-_FORMATS = {"bbox": "xywh", "segm": "mask"}
-"""What each iou_type measures."""
+_FORMATS = {"bbox": "xywh", "segm": "mask", "keypoints": "xywh"}
+"""The format of each iou_type's arrays."""
 _INTERNALS = (
     *("computeIoU", "computeOks", "evaluateImg", "_prepare"),
     *("evalImgs", "ious", "_gts", "_dts", "_paramsEval"),
@@ -52,6 +55,12 @@ class Params:
     areaRngLbl: Any = field(default_factory=lambda: ["all", "small", "medium", "large"])
     useCats: int = 1
     useSegm: int | None = None
+    kpt_oks_sigmas: Any = field(default_factory=lambda: np.array(COCO_SIGMAS))
+
+    def __post_init__(self) -> None:
+        if self.iouType == "keypoints":
+            self.maxDets = [20]
+            del self.areaRng[1], self.areaRngLbl[1]
 
 
 class COCOeval:
@@ -63,8 +72,9 @@ class COCOeval:
     Args:
         truth: A `COCO`, any other object with COCO JSON in `.dataset`, or that JSON.
         detections: The result of `loadRes`, a list of results, or the path of one.
-        iou_type: "bbox" or "segm".
-        measure: What to match by. It is called with the detection first.
+        iou_type: "bbox", "segm" or "keypoints".
+        measure: What to match by: by default `iou`, or for keypoints `oks`. It is called with the
+            detection first. Its `sigmas` are the default of `params.kpt_oks_sigmas`.
         cocoGt: pycocotools' name for `truth`.
         cocoDt: Its name for `detections`.
         iouType: Its name for `iou_type`.
@@ -82,15 +92,21 @@ class COCOeval:
         detections: Any = None,
         iou_type: str = "segm",
         *,
-        measure: Measure | str = "iou",
+        measure: Measure | str | None = None,
         cocoGt: Any = None,
         cocoDt: Any = None,
         iouType: str | None = None,
     ) -> None:
         self.cocoGt = cocoGt if truth is None else truth
         self.cocoDt = cocoDt if detections is None else detections
-        self.measure, self.params = get_measure(measure), Params(iouType or iou_type)
-        check_measure(self.measure, _get_format(self.params.iouType))
+        self.measure = None if measure is None else get_measure(measure)
+        self.params = Params(iouType or iou_type)
+        fmt = _get_format(self.params.iouType)
+        measure = Settings.from_arguments(measure, iou_type=self.params.iouType).measure
+        if self.params.iouType == "keypoints":
+            self.params.kpt_oks_sigmas = np.array(measure.parameters.get("sigmas", COCO_SIGMAS))
+        else:
+            check_measure(measure, fmt)
         self.eval: dict[str, Any] = {}
         self.stats: Any = []
         self._evaluated: tuple[Any, dict[str, Array]] | None = None
@@ -148,10 +164,15 @@ class COCOeval:
         print(f"DONE (t={time.perf_counter() - start:0.2f}s).")
 
     def summarize(self) -> None:
-        """Print the 12 metrics, and store them in `stats`."""
+        """Print the 12 metrics, or 10 for keypoints, and store them in `stats`."""
         if not self.eval:
             raise RuntimeError("summarize() requires a call to accumulate() first")
         limits, sizes = self.params.maxDets, ("small", "medium", "large")
+        if self.params.iouType == "keypoints":
+            cases = [*((x, "all") for x in (None, 0.5, 0.75)), (None, "medium"), (None, "large")]
+            metrics = product(("Precision", "Recall"), cases)
+            self.stats = np.array([self._print_metric(kind, *x, 20) for kind, x in metrics])
+            return
         if len(limits) < 3:
             raise ValueError(f"summarize() requires three limits in params.maxDets; got {limits}")
         rows = [
@@ -200,6 +221,11 @@ class COCOeval:
         options = {"class_offset": 0, "match_images_by": "id", "classes": truth.class_ids or None}
         dataset = align_inputs(truth, source, fill_defaults(Options, options))
         dataset = _select_rows(dataset, params)
+        if params.iouType == "keypoints":
+            settings = replace(settings, measure=_apply_sigmas(settings.measure, params, dataset))
+            if count := int(np.sum(dataset.ground_truth.areas == NO_AREA)):
+                message = f"{COUNT_DESCRIPTIONS['objects_with_derived_area']}: {count:,}"
+                warnings.warn(message, stacklevel=3)
         if count := len(dataset.detections.shapes.find_invalid_rows()):
             warnings.warn(f"{COUNT_DESCRIPTIONS['detections_invalid']}: {count:,}", stacklevel=3)
         tables = compute_coco_arrays(dataset, settings, params.areaRng, params.maxDets)
@@ -211,8 +237,8 @@ class CocoEvaluator:
 
     Args:
         truth: As for `COCOeval`.
-        iou_types: A list of "bbox", "segm" or both.
-        measure: What to match by. It is called with the detection first.
+        iou_types: A list of some of "bbox", "segm" and "keypoints".
+        measure: As for `COCOeval`.
         coco_gt: The original's name for `truth`.
 
     Attributes:
@@ -225,7 +251,7 @@ class CocoEvaluator:
         truth: Any = None,
         iou_types: Sequence[str] = ("bbox",),
         *,
-        measure: Measure | str = "iou",
+        measure: Measure | str | None = None,
         coco_gt: Any = None,
     ) -> None:
         self.coco_gt = coco_gt if truth is None else truth
@@ -251,7 +277,8 @@ class CocoEvaluator:
 
         Args:
             predictions: For each image id, "scores" (N,), "labels" (N,), and "xyxy" "boxes" (N, 4)
-                or "masks" (N, 1, H, W), which are thresholded at 0.5. Tensors may be on any device.
+                or "masks" (N, 1, H, W), which are thresholded at 0.5. "keypoints" (N, K, 3) joins
+                "boxes". Tensors may be on any device.
         """
         batch = {x: _copy_predictions(predictions, x) for x in self.iou_types}
         for iou_type, images in batch.items():
@@ -271,7 +298,7 @@ class CocoEvaluator:
             )
             detections.image_ids = evaluator.params.imgIds = list(images)
             validate_rows(detections)
-            if iou_type == "bbox":
+            if iou_type != "segm":
                 detections.areas = detections.shapes.values[:, 2] * detections.shapes.values[:, 3]
             evaluator._score(detections)
         self._is_synchronized = True
@@ -296,15 +323,19 @@ class CocoEvaluator:
 
         Args:
             predictions: As for `update`.
-            iou_type: "bbox" or "segm".
+            iou_type: "bbox", "segm" or "keypoints".
 
         Returns:
             A dict of JSON values for each detection.
         """
         key, column = ("segmentation", "masks") if iou_type == "segm" else ("bbox", "boxes")
+        images = _copy_predictions(predictions, iou_type)
+        if iou_type == "keypoints":
+            key = column = "keypoints"
+            images = [x | {key: x[key].reshape(len(x[key]), -1)} for x in images if len(x[key])]
         return [
             {"image_id": x["image_id"], "category_id": label, key: shape, "score": score}
-            for x in map(arrays.convert_to_lists, _copy_predictions(predictions, iou_type))
+            for x in map(arrays.convert_to_lists, images)
             for label, shape, score in zip(x["labels"], x[column], x["scores"], strict=True)
         ]
 
@@ -315,6 +346,10 @@ class CocoEvaluator:
     def prepare_for_coco_segmentation(self, predictions: Any) -> list[dict[str, Any]]:
         """Return `prepare(predictions, "segm")`."""
         return self.prepare(predictions, "segm")
+
+    def prepare_for_coco_keypoint(self, predictions: Any) -> list[dict[str, Any]]:
+        """Return `prepare(predictions, "keypoints")`."""
+        return self.prepare(predictions, "keypoints")
 
 
 def _get_format(iou_type: str) -> str:
@@ -341,6 +376,20 @@ def _normalize_params(params: Params) -> None:
     )
     if np.shape(params.areaRng)[1:] != (2,):
         raise ValueError(f"params.areaRng must be a list of [low, high]; got {params.areaRng}")
+
+
+def _apply_sigmas(measure: Measure, params: Params, dataset: Dataset) -> Measure:
+    sigmas, count = params.kpt_oks_sigmas, get_keypoint_count(dataset)
+    if "sigmas" not in measure.parameters:
+        if not np.array_equal(sigmas, COCO_SIGMAS):
+            raise ValueError(f"params.kpt_oks_sigmas is set, but {measure.name} has no `sigmas`")
+        return measure
+    if count and np.shape(sigmas) != (count,):
+        raise ValueError(
+            f"params.kpt_oks_sigmas must have one number for each of the {count} keypoints; "
+            f"got shape {np.shape(sigmas)}"
+        )
+    return measure.using(sigmas=sigmas)
 
 
 def _select_rows(dataset: Dataset, params: Params) -> Dataset:
@@ -371,7 +420,11 @@ def _copy_predictions(predictions: Any, iou_type: str) -> list[arrays.ImageArray
     for image in images:
         if iou_type == "segm" and hasattr(masks := image.get("masks"), "shape"):
             image["masks"] = masks > 0.5 if get_backend(masks).is_float(masks) else masks
-    copies = arrays.copy_images(images, "predictions", "detection", _get_format(iou_type), {})
+    columns = arrays.KEYPOINT_COLUMNS if iou_type == "keypoints" else {}
+    copies = arrays.copy_images(images, "predictions", "detection", _get_format(iou_type), columns)
+    for image in copies if columns else []:  # the original's results have no `bbox`
+        if len(points := image["keypoints"][..., :2]):
+            image["boxes"] = np.hstack([points.min(axis=1), np.ptp(points, axis=1)])
     for image in copies if iou_type == "bbox" else []:
         image["boxes"][:, 2:] -= image["boxes"][:, :2]  # in their own dtype, as in the original
     return copies

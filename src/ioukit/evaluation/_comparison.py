@@ -166,12 +166,16 @@ def _check_ground_truth(images: list[Id], *inputs: tuple[Evaluation, Array]) -> 
         numbers = np.array([class_numbers.get(name, -1) for name in dataset.classes], np.int64)
         bounds = outcomes.search.geometry.objects.bounds[rows, :4]
         columns = np.ones(len(rows)), numbers[dataset.ground_truth.class_indices[rows]]
-        sums = np.zeros((len(images), 6))
+        if result.iou_type == "keypoints":
+            poses = dataset.ground_truth.shapes.values[rows]
+            means = [np.where(poses[:, 7::3] > 0, poses[:, i::3], 0).mean(axis=1) for i in (5, 6)]
+            bounds = np.column_stack([bounds, *means])
         table = np.column_stack([*columns, np.where(np.isfinite(bounds), abs(bounds), 0)])
+        sums = np.zeros((len(images), table.shape[1]))
         np.add.at(sums, image_indices[dataset.ground_truth.image_indices[rows]], table)
         checksums.append(sums)
     expected, actual = checksums
-    tolerances = 1e-3 * expected[:, 2:].max(axis=1, keepdims=True) * [0, 0, 1, 1, 1, 1]
+    tolerances = 1e-3 * expected[:, 2:].max(axis=1, keepdims=True) * (np.arange(sums.shape[1]) > 1)
     if len(differing := np.flatnonzero((abs(expected - actual) > tolerances).any(axis=1))):
         raise ValueError(
             "baseline and candidate must have the same ground truth; it differs in the images "

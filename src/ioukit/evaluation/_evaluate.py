@@ -18,6 +18,7 @@ from ioukit.evaluation._read import read_inputs
 from ioukit.evaluation._read.metadata import read_image_list, read_image_sizes
 from ioukit.evaluation._result import Evaluation
 from ioukit.evaluation._score import score_dataset
+from ioukit.evaluation._score.keypoints import apply_reader_sigmas
 from ioukit.evaluation._score.protocols import get_default_protocol
 from ioukit.evaluation._score.settings import Settings
 
@@ -42,7 +43,7 @@ Source = PathLike | CocoObject | DataFrame | Mapping[str, Any] | Sequence[Mappin
 def evaluate(
     truth: Source,
     detections: Source,
-    measure: Measure | str = "iou",
+    measure: Measure | str | None = None,
     *,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -54,7 +55,8 @@ def evaluate(
             with COCO JSON in `.dataset`, a DataFrame or a dict of columns with one row for each
             box, or a list with a dict of arrays for each image, as `AveragePrecision.update` takes.
         detections: Any of those, with scores unless use_scores=False.
-        measure: Called with the detection first. A crowd region always matches by `iof`.
+        measure: Called with the detection first. By default `iou`, or for keypoints `oks`. Except
+            for keypoints, a crowd region always matches by `iof`.
         progress: Called with the name of a stage, the work completed in it and its total.
         **options: See the pages on evaluation and on annotation files.
 
@@ -79,6 +81,8 @@ def evaluate(
     inputs = read_inputs(truth, detections, options, settings.protocol.extra_columns, progress)
     dataset = align_inputs(*inputs, options, get_image_size)
     rules["protocol"] = options["protocol"] or get_default_protocol(rules["iou_type"], dataset).name
+    if rules["iou_type"] == "keypoints":
+        measure = apply_reader_sigmas(measure, dataset)
     return Evaluation(score_dataset(dataset, Settings.from_arguments(measure, **rules), progress))
 
 

@@ -32,7 +32,7 @@ class AveragePrecision:
     max_detections="auto" is resolved by `compute`, over all images. "lvis" needs `ik.evaluate`.
 
     Args:
-        measure: Called with the detection first.
+        measure: Called with the detection first. By default `iou`, or for keypoints `oks`.
         fmt: The format of all boxes: by default "xyxy", or "kitti" under KITTI's protocol.
         **options: Those of `ik.evaluate` that set how to match and score.
 
@@ -45,7 +45,7 @@ class AveragePrecision:
 
     def __init__(
         self,
-        measure: Measure | str = "iou",
+        measure: Measure | str | None = None,
         *,
         fmt: FormatName | None = None,
         **options: Unpack[ScoringOptions],
@@ -57,7 +57,8 @@ class AveragePrecision:
             )
         fmt = settings.protocol.default_fmt if fmt is None else fmt
         self._settings, self._fmt = settings, resolve_fmt(settings.options["iou_type"], fmt)
-        check_measure(settings.measure, self._fmt)  # at construction, so errors precede training
+        if settings.options["iou_type"] != "keypoints":  # their count is unknown until `update`
+            check_measure(settings.measure, self._fmt)  # so that errors precede training
         self.reset()
 
     def reset(self) -> None:
@@ -72,7 +73,8 @@ class AveragePrecision:
         """Add a batch, as two lists with a dict of arrays or tensors for each image.
 
         With iou_type="segm", "masks" replaces "boxes": binary (N, H, W), or a list of N COCO
-        run-length dicts. The metric keeps only their run lengths.
+        run-length dicts. The metric keeps only their run lengths. With iou_type="keypoints", each
+        dict also has "keypoints": (N, K, 3) as x, y and visibility, or (N, K, 2).
 
         Args:
             preds: Each has "boxes" (N, 4), "scores" (N,) and "labels" (N,). An inverted or
@@ -83,6 +85,9 @@ class AveragePrecision:
         if not self._settings.options["use_scores"]:
             preds = fill_scores(preds)
         samples = copy_samples(preds, target, self._fmt, self._settings.protocol.extra_columns)
+        if self._settings.options["iou_type"] == "keypoints":
+            for count in {x["keypoints"].shape[1] for pair in samples for x in pair} - {0}:
+                check_measure(self._settings.measure, f"pose{count}")
         batch_ids: set[Id] = set()
         for index, (detections, objects) in enumerate(samples):
             if len(detections["boxes"]):

@@ -29,7 +29,8 @@ def format_result(result: "Evaluation", escape: Escape = escape_controls) -> str
     lines = [*_format_classes(result, escape), "", *_format_settings(result, escape), ""]
     lines += _format_benchmark_table(result, escape)
     metrics = cast("dict[str, float | None]", result.summary)
-    for keys in batched(metrics if result.use_scores else METRIC_NAMES, 6):
+    row_length = 5 if result.iou_type == "keypoints" else 6
+    for keys in batched(metrics if result.use_scores else METRIC_NAMES, row_length):
         names = list(map(escape, keys))
         width = max(7, *(len(name) + 2 for name in names))
         lines += [

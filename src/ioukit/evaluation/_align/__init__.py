@@ -136,7 +136,6 @@ def _convert_to_pixels(
                     "directory of images, a CSV file of file_name,width,height, or one size such "
                     "as 640x480"
                 )
-        shapes = annotations.shapes.scale(sizes[annotations.image_indices])
-        return replace(annotations, shapes=shapes, is_normalized=False)
+        return annotations.convert_to_pixels(sizes[annotations.image_indices])
 
     return convert_units(ground_truth), convert_units(detections)

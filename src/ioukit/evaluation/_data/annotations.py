@@ -49,6 +49,8 @@ COUNT_DESCRIPTIONS = {
     "objects_with_unused_rotation": "Objects read without their CVAT `rotation` attribute",
     "objects_with_unused_angle": "Objects read without their angle (see --fmt)",
     "objects_with_unscored_keypoints": "Objects scored without their keypoints",
+    "objects_without_keypoints": "Objects without a labelled keypoint, not scored",
+    "objects_with_derived_area": "Objects without an area, given 0.53 times their box's",
     "objects_as_bounding_boxes": "Oriented objects, read as their bounding boxes",
     "objects_as_rectangles": "Objects without a polygon, read as their filled boxes",
     "objects_invalid": "Inverted or non-finite objects, which match nothing",
@@ -59,6 +61,7 @@ COUNT_DESCRIPTIONS = {
     "objects_with_empty_masks": "Objects with an empty mask, which match nothing",
     "detections_with_empty_masks": "Detections with an empty mask, which match nothing",
     "detections_with_unscored_keypoints": "Detections scored without their keypoints",
+    "detections_as_keypoint_bounds": "Detections without a box, given their keypoints' bounds",
     "detections_with_unscored_masks": (
         "Detections scored as boxes, although both inputs have masks (see --iou-type segm)"
     ),
@@ -204,6 +207,13 @@ class Annotations(Instances):
         if self.image_sizes is not None:
             subset.image_sizes = self.image_sizes[indices]
         return subset
+
+    def convert_to_pixels(self, sizes: Array) -> Self:
+        """Multiply each row's normalized coordinates by its (width, height), given as (N, 2)."""
+        shapes, columns = self.shapes.scale(sizes), dict(self.extra_columns)
+        if "keypoints" in columns:
+            columns["keypoints"] = columns["keypoints"] * np.c_[sizes, np.ones(len(sizes))][:, None]
+        return replace(self, shapes=shapes, extra_columns=columns, is_normalized=False)
 
     def locate_class(self, index: int) -> str:
         return self._locate_first(self.class_indices == index)

@@ -25,6 +25,10 @@ def resolve_fmt(iou_type: str, fmt: str | None) -> str:
     if fmt in ("mask", "rle"):
         raise ValueError(f"fmt describes boxes; got {fmt!r}. For masks, give iou_type='segm'")
     name = get_format("xyxy" if fmt is None else fmt, "evaluate").name
+    if name.startswith("pose"):
+        raise ValueError(f"fmt describes boxes; got {fmt!r}. For poses, give iou_type='keypoints'")
+    if iou_type == "keypoints" and name not in AXIS_ALIGNED_FORMATS:
+        raise ValueError(f"with keypoints, fmt must be one of {AXIS_ALIGNED_FORMATS}; got {fmt!r}")
     return "mask" if iou_type == "segm" else fmt or name
 
 

@@ -17,7 +17,7 @@ from ioukit.evaluation._data.annotations import (
     ignore_progress,
 )
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, NORMALIZABLE_FORMATS, resolve_fmt
-from ioukit.evaluation._read import arrays, coco, kitti, tables, text, voc, yolo
+from ioukit.evaluation._read import arrays, coco, keypoints, kitti, tables, text, voc, yolo
 from ioukit.evaluation._read.annotation_table import AnnotationTable
 from ioukit.evaluation._read.classes import apply_class_names, resolve_classes
 from ioukit.evaluation._read.files import Input
@@ -64,7 +64,7 @@ READERS = {
     **{
         name: Reader(partial(text.read_plain_text, fmt=name))
         for name, shape_format in FORMATS.items()
-        if shape_format.supports_operation("evaluate")
+        if shape_format.supports_operation("evaluate") and name != "pose"
     },
     "kitti": Reader(kitti.read_kitti),
     **{
@@ -158,6 +158,9 @@ def read_input(request: Input, explains_scores: bool = True) -> Annotations:
         if explains_scores and is_scored and _lacks_only_scores(request, str(error)):
             raise ValueError(f"{error}. {NO_SCORES_HINT}") from None
         raise
+    lacks_keypoints = len(annotations) and "keypoints" not in annotations.extra_columns
+    if request.iou_type == "keypoints" and lacks_keypoints:
+        raise keypoints.make_missing_error(request)
     validate_rows(annotations)
     return apply_class_names(annotations, request.class_names, request.role)
 
@@ -253,7 +256,7 @@ def _read_yolo_dataset(
     if not is_declared:
         file_format = dataset.infer_detection_format(detection_input)
         detection_input = replace(detection_input, file_format=file_format)
-    if truth_input.iou_type == "segm" or truth_input.path is None:
+    if truth_input.iou_type in ("segm", "keypoints") or truth_input.path is None:
         ground_truth = (
             read_input(truth_input) if truth_input.path is None else dataset.read_labels()
         )

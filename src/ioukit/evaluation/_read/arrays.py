@@ -22,6 +22,7 @@ from ioukit.evaluation._data.annotations import (
     format_sample,
 )
 from ioukit.evaluation._data.shapes import Shapes, resolve_fmt
+from ioukit.evaluation._read import keypoints
 from ioukit.evaluation._read.batches import copy_batch, split_batch
 from ioukit.evaluation._read.files import Input
 
@@ -29,12 +30,13 @@ ImageArrays = dict[str, Any]
 """One image's dict, with its values copied to NumPy arrays.
 
 "masks" is a list of run lengths. If boxes are scored it is empty, and marks that masks were passed.
-"keypoints" is such a marker too.
+"keypoints" is (N, K, 3) if keypoints are scored, and otherwise such a marker too.
 """
 
 RowShapes = Mapping[str, tuple[int, ...]]
 """Columns by name, each with the shape of one row."""
 
+KEYPOINT_COLUMNS: RowShapes = {"keypoints": (-1, 3)}
 ARRAYS = SourceFormat("dataset", is_array=True)
 _REQUIRED_KEYS = {"truth": ("boxes", "labels"), "detection": ("boxes", "labels", "scores")}
 COLUMNS = {
@@ -52,7 +54,8 @@ def read_arrays(request: Input) -> Annotations:
         )
     fmt = resolve_fmt(request.iou_type, request.file_format or request.fmt)
     role: Role = "detection" if request.has_scores else "truth"
-    images = copy_images(request.source, request.name, role, fmt, request.extra_columns)
+    columns = KEYPOINT_COLUMNS if request.iou_type == "keypoints" else request.extra_columns
+    images = copy_images(request.source, request.name, role, fmt, columns)
     return stack_images(images, request.name, role, fmt)
 
 
@@ -103,9 +106,11 @@ def _copy_image(
     boxes = copy["boxes"]
     if image.get("masks") is not None:
         copy.setdefault("masks", [])
-    if image.get("keypoints") is not None:
+    if "keypoints" in row_shapes:
+        copy["keypoints"] = keypoints.copy_keypoints(image.get("keypoints"), len(boxes), name)
+    elif image.get("keypoints") is not None:
         copy["keypoints"] = np.empty(0)
-    for key in filter(image.__contains__, row_shapes):
+    for key in (key for key in row_shapes if key in image and key not in copy):
         argument, shape = f"{name}[{key!r}]", (len(boxes), *row_shapes[key])
         column = _copy_array(image[key], argument)
         if column.shape != shape and (len(boxes) or column.shape != (0,)):
@@ -218,7 +223,10 @@ def stack_images(images: list[ImageArrays], name: str, role: Role, fmt: str) -> 
         annotations.class_ids = classes.tolist()
     kind = "detections" if role == "detection" else "objects"
     pose_count = sum(len(image["boxes"]) for image in images if "keypoints" in image)
-    annotations.counts[f"{kind}_with_unscored_keypoints"] = pose_count
+    if any(image["keypoints"].size for image in nonempty if "keypoints" in image):
+        annotations.extra_columns["keypoints"] = keypoints.concatenate_keypoints(images, name)
+    else:
+        annotations.counts[f"{kind}_with_unscored_keypoints"] = pose_count
     if role == "detection":
         annotations.scores = stack_column("scores")
     else:

@@ -34,6 +34,7 @@ from ioukit.evaluation._read.coco_metadata import (
     parse_size,
 )
 from ioukit.evaluation._read.files import Input, open_input, read_bytes, strip_image_extension
+from ioukit.evaluation._read.keypoints import KeypointColumn
 
 COCO = SourceFormat("dataset", allows_invalid_objects=True)
 ULTRALYTICS = SourceFormat("dataset")
@@ -61,6 +62,7 @@ class _Object(_Record, gc=False, kw_only=True):
     difficult: Any = None
     ignore: Any = None
     attributes: Any = None
+    num_keypoints: Any = None
 
 
 class _Detection(_Record, gc=False, kw_only=True):
@@ -118,7 +120,8 @@ def _get_record_type(request: Input, unparsed_type: Any = Any) -> Any:
     field_type = segmentations.Segmentation if request.iou_type == "segm" else unparsed_type
     detection_type = _Detection if request.use_scores else _UnscoredDetection
     base = detection_type if request.has_scores else _Object
-    return _add_shape_fields(base, field_type, unparsed_type)
+    keypoint_type = tuple[float, ...] | None if request.iou_type == "keypoints" else unparsed_type
+    return _add_shape_fields(base, field_type, keypoint_type)
 
 
 @cache
@@ -190,6 +193,8 @@ class _Columns:
         self._request, self._metadata = request, metadata
         self._prefix = _format_record_prefix(request, metadata)
         self._masks = self._make_mask_column() if request.iou_type == "segm" else None
+        has_keypoints = request.iou_type == "keypoints"
+        self._keypoints = KeypointColumn(request, self._locate) if has_keypoints else None
         # Each new key gets the next index.
         self._images: dict[Any, int] = defaultdict(count().__next__)
         self._classes: dict[Id, int] = defaultdict(count().__next__)
@@ -209,6 +214,8 @@ class _Columns:
         else:
             self._append("image", "i", [images[x.image_id] for x in records])
         self._append("class", "i", [classes[x.category_id] for x in records])
+        if self._keypoints is not None:
+            self._keypoints.add_records(records)
         if self._masks is None:
             self._append_shapes(records)
         else:
@@ -251,6 +258,10 @@ class _Columns:
         else:
             annotations.areas, annotations.is_crowd = get_column("area"), get_column("crowd", bool)
             annotations.is_difficult = get_column("difficult", bool)
+        if self._keypoints is not None and self._row_count:
+            # Ultralytics omits the visibility if its data set does.
+            widths = (3, 2) if source_format is ULTRALYTICS else (3,)
+            self._keypoints.apply(annotations, self._metadata, widths)
         return annotations
 
     def _locate(self, row: int) -> str:
@@ -263,7 +274,8 @@ class _Columns:
         if not self._has_masks:
             masks = [x.segmentation for x in records if x.segmentation]
             self._has_masks = segmentations.count_nonempty(masks) > 0
-        pose_count = segmentations.count_nonempty([x.keypoints for x in records if x.keypoints])
+        unscored = [] if self._request.iou_type == "keypoints" else records
+        pose_count = segmentations.count_nonempty([x.keypoints for x in unscored if x.keypoints])
         if self._request.has_scores:
             self._counts["detections_with_unscored_keypoints"] += pose_count
             return
@@ -285,7 +297,10 @@ class _Columns:
         if self._has_masks and not length and not self._uses_poly:
             self._masks = self._make_mask_column()
             return
-        if self._uses_poly or (fmt == "polygon" and length != 4):
+        lacks_box = self._request.has_scores and not length and not self._uses_poly
+        if lacks_box and segmentations.count_nonempty([record.keypoints]):
+            self._keypoints = KeypointColumn(self._request, self._locate)
+        elif self._uses_poly or (fmt == "polygon" and length != 4):
             self._fmt = "polygon"
         elif fmt is not None and length != 4 and length == FORMATS[fmt].field_count:
             self._fmt = fmt
@@ -319,7 +334,7 @@ class _Columns:
 
     def _append_masks(self, column: segmentations.MaskColumn, records: list[Any]) -> None:
         values = [x.segmentation for x in records]
-        if self._request.iou_type == "bbox":
+        if self._request.iou_type != "segm":
             locations = map(self._locate, count(self._row_count))
             values = list(map(segmentations.parse_segmentation, values, locations))
         column.add_segmentations(values)
@@ -336,7 +351,7 @@ class _Columns:
         assert areas is not None
         assert shapes.masks is not None
         annotations.counts += column.counts
-        if self._request.iou_type == "bbox":
+        if self._request.iou_type != "segm":
             kind = "detections" if self._request.has_scores else "objects"
             annotations.counts[f"{kind}_with_empty_masks"] = int((~has_box & (areas == 0)).sum())
             del annotations.counts["detections_as_rectangles"]

@@ -27,6 +27,7 @@ class _Category(msgspec.Struct, gc=False):
     id: Id
     name: Any = None
     frequency: Any = None
+    keypoints: Any = None
 
 
 class DatasetMetadata(msgspec.Struct):

@@ -34,6 +34,12 @@ def validate_rows(annotations: Annotations) -> None:
         if areas is not None:
             is_valid = ((areas >= 0) & (areas < np.inf)) | (areas == NO_AREA)
             reject_rows(np.flatnonzero(~is_valid), "a finite area that is not negative", areas)
+    if (keypoints := annotations.extra_columns.get("keypoints")) is not None and scores is None:
+        limit = _MAX_NORMALIZED_MAGNITUDE if annotations.is_normalized else np.finfo(float).max
+        is_invalid = (keypoints[..., 2] > 0) & ~(abs(keypoints[..., :2]) <= limit).all(axis=2)
+        first_invalid = keypoints[np.arange(len(keypoints)), is_invalid.argmax(axis=1)]
+        expected = f"{'normalized' if annotations.is_normalized else 'finite'} labelled keypoints"
+        reject_rows(np.flatnonzero(is_invalid.any(axis=1)), expected, first_invalid)
     if annotations.is_normalized:
         is_too_large = (abs(shapes.values) > _MAX_NORMALIZED_MAGNITUDE) & np.isfinite(shapes.values)
         reject_rows(shapes.find_rows(is_too_large), "normalized coordinates, from 0 to 1")

@@ -1,14 +1,16 @@
 """YOLO text: a class, a normalized box, polygon or pose, a score, and perhaps a track id."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Annotations, SourceFormat, format_option
 from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._read import keypoints
 from ioukit.evaluation._read.files import FileList, Input
 from ioukit.evaluation._read.rows import (
     Row,
@@ -43,9 +45,17 @@ def read_table(request: Input, file_list: FileList, task: Task | None) -> RowTab
     return table
 
 
-def decode_table(request: Input, table: RowTable, task: Task | None) -> Annotations:
-    shapes, scores, counts = _RowDecoder(request, table, task).decode_rows()
+def decode_table(
+    request: Input, table: RowTable, task: Task | None, config: Mapping[str, Any] | None = None
+) -> Annotations:
+    """`config` is the content of the data.yaml, if the labels have one."""
+    decoder = _RowDecoder(request, table, task)
+    shapes, scores, counts = decoder.decode_rows()
     annotations = table.build_annotations(YOLO, shapes)
+    if request.iou_type == "keypoints" and len(annotations):
+        if not counts.pop("pose_rows", 0):
+            raise keypoints.make_missing_error(request)
+        keypoints.add_yolo_keypoints(annotations, *decoder.take_keypoints(), request, config or {})
     annotations.scores, annotations.is_normalized = scores, True
     annotations.lists_all_images = False  # an image without objects needs no file
     annotations.counts += counts
@@ -90,6 +100,12 @@ class _RowDecoder:
                 polygons = self._take_polygons(rows)
                 boxes[rows] = polygons.compute_bounding_boxes().convert("cxcywh").values
         return Shapes("cxcywh", boxes), scores, self._counts
+
+    def take_keypoints(self) -> tuple[Array, Array]:
+        """Return the concatenated numbers after each box, and each row's length."""
+        lengths = self._lengths - 4
+        offsets = np.repeat(self._starts + 4 - (lengths.cumsum() - lengths), lengths)
+        return self._numbers.take(offsets + np.arange(len(offsets))), lengths
 
     def _take_columns(self, rows: Array, count: int) -> Array:
         return np.asarray(self._numbers[self._starts[rows, None] + np.arange(count)])

@@ -67,14 +67,14 @@ class YoloDataset:
         task = self._task or ("obb" if is_oriented else "segment")
         table, sizes = yolo.read_table(self._request, file_list, task), self._read_sizes()
         annotations = replace(
-            yolo.decode_table(self._request, table, task),
+            yolo.decode_table(self._request, table, task, self._config),
             image_names=names,
             image_sizes=sizes,
             lists_all_images=True,
             is_directory=False,
             is_single_split=True,
-            metadata={"image_directory": str(self._image_directory)},
         )
+        annotations.metadata["image_directory"] = str(self._image_directory)
         annotations.image_indices = labeled.take(annotations.image_indices)
         is_rejected = sizes.min(axis=1) < _MIN_IMAGE_SIDE
         is_valid = self._find_valid_rows(annotations, *table.get_numbers())

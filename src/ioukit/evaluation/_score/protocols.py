@@ -96,7 +96,9 @@ _COCO_RULES: dict[str, Any] = {
     "uses_areas": True,
     "prefers_unmatched": True,
 }
-COCO = CocoProtocol(name="coco", max_detections=100, **_COCO_RULES)
+COCO = CocoProtocol(
+    name="coco", max_detections=100, iou_types=("bbox", "segm", "keypoints"), **_COCO_RULES
+)
 LVIS = LvisProtocol(name="lvis", max_detections=300, **_COCO_RULES)
 VOC07 = Protocol(
     name="voc07", recall_points=_VOC_KIT_RECALLS, ignores_difficult=True, is_inclusive=True

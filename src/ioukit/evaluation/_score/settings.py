@@ -21,12 +21,15 @@ from ioukit.evaluation._data.annotations import Dataset, check_unmasked, format_
 from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._score.base import Protocol
 from ioukit.evaluation._score.grouping import add_area_ranges, validate_area_ranges
+from ioukit.evaluation._score.keypoints import COCO_KEYPOINTS
 from ioukit.evaluation._score.protocols import (
     RECALL_POINTS_BY_COUNT,
     get_default_protocol,
     get_protocol,
 )
 from ioukit.evaluation._score.unscored import apply_unscored_defaults
+from ioukit.measures import iou
+from ioukit.measures._keypoints import coco, oks
 
 MAX_THRESHOLD_COUNT = 1000
 _MAX_RECALL_POINT_COUNT = 10_001
@@ -46,8 +49,10 @@ class Settings:
     options: ScoringOptions
 
     @staticmethod
-    def from_arguments(measure: Measure | str = "iou", **given: Any) -> "Settings":
-        measure, options = get_measure(measure), fill_defaults(ScoringOptions, given)
+    def from_arguments(measure: Measure | str | None = None, **given: Any) -> "Settings":
+        options = fill_defaults(ScoringOptions, given)
+        has_keypoints = options["iou_type"] == "keypoints"
+        measure = (oks if has_keypoints else iou) if measure is None else get_measure(measure)
         get_formula(measure).check_ranks("evaluation")
         name = options["protocol"]
         protocol = get_default_protocol(options["iou_type"]) if name is None else get_protocol(name)
@@ -55,6 +60,7 @@ class Settings:
             options["iou_type"] = protocol.iou_types[0]
         if options["iou_type"] not in protocol.iou_types:
             raise make_choice_error("iou_type", options["iou_type"], protocol.iou_types)
+        protocol = COCO_KEYPOINTS if has_keypoints else protocol
         if not options["use_scores"]:
             apply_unscored_defaults(options, protocol)
         limit, thresholds = (
@@ -84,6 +90,9 @@ class Settings:
 
     def build_search(self, dataset: Dataset) -> PairSearch:
         objects, detections = dataset.ground_truth, dataset.detections
+        if self.options["iou_type"] == "keypoints":  # a crowd matches by the same measure
+            measure = coco(self.measure) if len(objects) or len(detections) else iou
+            return PairSearch(objects.shapes, detections.shapes, measure)
         return PairSearch(
             objects.shapes, detections.shapes, self.measure, self.inclusive, objects.is_crowd
         )
