@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import ioukit as ik
 from ioukit.cli._app import app
+from ioukit.evaluation import read_annotations
 from tests.support.kitti_scenes import (
     LEVELS,
     THRESHOLDS,
@@ -73,6 +74,14 @@ def test_files_arrays_and_stored_metrics_agree(directories):
         image["boxes"] = ik.convert(image["boxes"], "kitti", "cxcyczwhd_yaw")
     result = ik.evaluate(target, preds, protocol="kitti", fmt="cxcyczwhd_yaw")
     assert_allclose(get_table(result), get_table(expected))
+
+
+def test_read_annotations_keeps_the_columns_and_regions(directories):
+    expected = ik.evaluate(*directories, fmt="kitti", iou_type="2d").summary
+    for sources in directories, map(convert_to_arrays, FRAMES):
+        labels, results = (read_annotations(x, fmt="kitti") for x in sources)
+        assert ik.evaluate(labels, results, iou_type="2d").summary == expected
+    assert "score" not in read_annotations(directories[0], fmt="kitti")
 
 
 def test_selecting_a_class_keeps_its_neutral_objects_and_detections(directories):

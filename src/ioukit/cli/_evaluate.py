@@ -95,7 +95,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
     **texts: Any,
 ) -> None:
-    """Compute mAP against ground truth, by COCO, LVIS, VOC or DOTA rules and any measure."""
+    """Compute mAP against ground truth, by COCO, LVIS, VOC, DOTA or KITTI rules."""
     sheet_path = None if draw_worst is None else _DEFAULT_SHEET_PATH
     if sheet_path and out and not plot:
         sheet_path, out = out, None

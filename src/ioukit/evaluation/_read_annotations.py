@@ -19,6 +19,7 @@ from ioukit.evaluation._read.files import read_bytes
 from ioukit.evaluation._read.metadata import SizeLookup, read_image_sizes
 from ioukit.evaluation._read.segmentations import rasterize_shapes
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
+from ioukit.evaluation._score.kitti import KITTI
 
 
 def read_annotations(
@@ -57,6 +58,8 @@ def read_annotations(
     if isinstance(source, AnnotationTable):
         raise TypeError("source is already a result of read_annotations")
     options: Any = {"fmt": fmt, "split": split, "iou_type": iou_type or "bbox"}
+    if fmt == KITTI.default_fmt:
+        options["extra_columns"] = KITTI.extra_columns
     requests = [
         Input("truth", source, truth_format, truth_names, **options),
         Input("detection", source, detection_format, detection_names, **options),
@@ -153,7 +156,8 @@ def _build_columns(variants: Variants) -> tuple[dict[str, Array], str, bool]:
         "label": _make_key_array(labels)[first.class_indices],
         "boxes": shapes.take_padded(np.arange(len(shapes))),
     }
-    if (detections := readable.get((iou_type, "detection"))) is not None:
+    detections = readable.get((iou_type, "detection"))
+    if detections is not None and not detections.counts["detections_without_scores"]:
         columns["score"] = np.array(detections.scores)
     for annotations in readable.values():
         if annotations.shapes.masks is not None and "masks" not in columns:

@@ -30,7 +30,8 @@ class Summary(TypedDict):
     """Means over classes, from 0 to 1, or None without ground truth. `AP` is mAP.
 
     `APr`, `APc` and `APf` are present under the LVIS protocol only, and `precision`, `recall` and
-    `F1`, which are pooled over classes, with use_scores=False.
+    `F1`, which are pooled over classes, with use_scores=False. KITTI's protocol has only `AP` and
+    the keys by difficulty.
     """
 
     AP: float | None

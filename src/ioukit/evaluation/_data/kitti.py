@@ -21,4 +21,5 @@ def fold_names(names: Sequence[Id]) -> list[str]:
 def find_dont_care(objects: Instances, classes: Sequence[Id]) -> Array:
     """Return whether each row is a DontCare region. Only rows with KITTI's columns can be."""
     is_region = np.array([name == DONT_CARE.casefold() for name in fold_names(classes)], bool)
-    return is_region.take(objects.class_indices) & ("boxes_2d" in objects.extra_columns)
+    is_region &= "boxes_2d" in objects.extra_columns
+    return is_region.take(objects.class_indices)

@@ -64,7 +64,10 @@ class AnnotationTable(Mapping[str, Array]):
             raise ValueError(f"{request.name} is already read. Give {option} to read_annotations")
         is_unscored = request.has_scores and not request.use_scores
         roles = ("detection", "unscored", "truth") if is_unscored else (request.role,)
-        variants = [self._variants.get((request.iou_type, role)) for role in roles]
+        iou_type = request.iou_type
+        if iou_type in ("3d", "bev", "2d") and (iou_type, request.role) not in self._variants:
+            iou_type = "bbox"  # KITTI's rows have the boxes of all its types
+        variants = [self._variants.get((iou_type, role)) for role in roles]
         annotations = next((x for x in variants if isinstance(x, Annotations)), None)
         if annotations is None:
             message = next(filter(None, variants), None) or (

@@ -22,8 +22,6 @@ from ioukit.evaluation._read.text import read_plain_text
 _KITTI = SourceFormat("text")
 _COLUMNS = "type truncation occlusion alpha x1 y1 x2 y2 h w l x y z ry"
 _COLUMN_COUNT = len(_COLUMNS.split())
-_EXTRA_COLUMNS = {"truncation": 0, "occlusion": 1, "alpha": 2, "boxes_2d": slice(3, 7)}
-_BOX_COLUMNS = slice(7, 14)
 
 
 def read_kitti(request: Input) -> Annotations:
@@ -45,10 +43,11 @@ def read_kitti(request: Input) -> Annotations:
     numbers = table.get_numbers()[0].reshape(-1, _COLUMN_COUNT - 1)
     # Labels for 2-D detection have placeholders as their 3-D boxes.
     source_format = replace(_KITTI, allows_invalid_objects=request.iou_type == "2d")
-    annotations = table.build_annotations(source_format, Shapes("kitti", numbers[:, _BOX_COLUMNS]))
-    annotations.extra_columns = {name: numbers[:, x] for name, x in _EXTRA_COLUMNS.items()}
+    annotations = table.build_annotations(source_format, Shapes("kitti", numbers[:, 7:]))
+    annotations.extra_columns = dict(zip(_COLUMNS.split()[1:4], numbers.T, strict=False))
+    annotations.extra_columns["boxes_2d"] = numbers[:, 3:7]
     annotations = _extract_regions(annotations)
-    if has_scores != request.has_scores:
+    if has_scores != request.has_scores and not request.omits_scores:
         key = "objects_with_unused_scores" if has_scores else "detections_without_scores"
         annotations.counts[key] = len(annotations)
     parse_class_numbers(annotations, allow_names=True)

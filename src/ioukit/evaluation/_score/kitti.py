@@ -21,14 +21,13 @@ from ioukit.evaluation._match.greedy import CURVE_RECALLS, ClassScore, MatchTask
 from ioukit.evaluation._match.kitti import RECALL_STEP_COUNT, Pairs
 from ioukit.evaluation._score import kitti_dataset
 from ioukit.evaluation._score.base import Metrics, Protocol, ThresholdLookup, compute_mean
-from ioukit.evaluation._score.kitti_dataset import DIFFICULTIES
+from ioukit.evaluation._score.kitti_dataset import DIFFICULTIES, NO_ALPHA
 
 KITTI_RECALLS = tuple(i / RECALL_STEP_COUNT for i in range(1, RECALL_STEP_COUNT + 1))
 
 _SUPPORTED_OPTIONS = ("iou_type", "protocol", "thresholds", "recall_points", "use_crowds")
 _REQUIRED_COLUMNS = {"truth": ("boxes_2d", "truncation", "occlusion"), "detection": ("boxes_2d",)}
 _LEVELS = ("easy", "moderate", "hard")
-_NO_ALPHA = -10
 
 
 class KittiProtocol(Protocol):
@@ -117,7 +116,7 @@ def _compute_levels(ap: Array, prefix: str = "") -> Metrics:
 
 def _find_steps(recalls: Any) -> Array:
     """Return the first of the kit's 41 recall steps that reaches each recall."""
-    return np.ceil(np.multiply(recalls, RECALL_STEP_COUNT) - 1e-9).astype(np.int64)
+    return np.asarray(np.ceil(np.multiply(recalls, RECALL_STEP_COUNT) - 1e-9), np.int64)
 
 
 def _score_classes(task: MatchTask, iou_type: str) -> list[ClassScore]:
@@ -161,7 +160,7 @@ def _score_class(
         if level == 0:
             matched_rows[matches.detections, t] = matches.objects
     curves[:, ~is_counted.any(axis=1)] = np.nan
-    if any(len(x) and (x == _NO_ALPHA).all() for x in alphas):
+    if any(len(x) and (x == NO_ALPHA).all() for x in alphas):
         curves[1] = np.nan
     ap = curves[: 1 + (iou_type == "2d"), ..., _find_steps(task.recall_points)].mean(axis=-1)
 

@@ -34,7 +34,7 @@ DIFFICULTIES = {"moderate": (25, 1, 0.3), "easy": (40, 0, 0.15), "hard": (25, 2,
 """Minimum height, maximum occlusion and maximum truncation. The first level is the primary one."""
 
 _SIMILAR_CLASSES = {"van": "car", "person_sitting": "pedestrian"}
-_DEFAULTS = {"alpha": -10.0}
+NO_ALPHA = -10.0
 
 
 def prepare_dataset(
@@ -74,9 +74,9 @@ def get_shapes(instances: Instances, iou_type: str) -> Shapes:
 
 
 def _fill_columns(instances: Instances, row_shapes: Mapping[str, tuple[int, ...]]) -> Instances:
+    """Return a copy with all columns. Only alpha can be absent, unless there are no rows."""
     columns = {
-        name: np.full((len(instances), *shape), _DEFAULTS.get(name, 0.0))
-        for name, shape in row_shapes.items()
+        name: np.full((len(instances), *shape), NO_ALPHA) for name, shape in row_shapes.items()
     }
     for name in columns.keys() & instances.extra_columns:
         columns[name][:] = instances.extra_columns[name]
