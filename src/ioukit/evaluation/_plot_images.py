@@ -80,7 +80,9 @@ def draw_image(
 
         ax = pyplot.subplots(layout="constrained")[1]
     handles = painter.draw_panel(0, ax)
-    ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, frameon=False)
+    ax.legend(
+        handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.02), ncols=4, frameon=False
+    )
     return ax
 
 
@@ -162,16 +164,17 @@ class _Painter:
         index, counts = self._indices[position], dict.fromkeys(_STYLES, 0)
         layers = [(name, x, rows[x.image_indices[rows] == index]) for name, x, rows in self._layers]
         shape_count = sum(len(rows) for _, _, rows in layers)
+        size = self._draw_background(ax, index, self._paths[position])
         for name, instances, rows in layers:
             counts[name] += len(rows)
             # Where labels would hide the image, only the errors get them.
             label_count = len(rows) if name in ("false", "missed") else shape_count
-            self._draw_shapes(ax, instances, rows, _STYLES[name], label_count <= _MAX_LABELS)
-        self._draw_background(ax, index, self._paths[position])
+            self._draw_shapes(ax, instances, rows, _STYLES[name], label_count <= _MAX_LABELS, size)
+        ax.autoscale_view()
         summary = ", ".join(f"{counts[name]} {name}" for name in ("true", "false", "missed"))
         summary += " (no image file)" * (self._paths[position] is None)
         name = format_label(self._dataset.images[index], _MAX_TITLE_LENGTH)
-        ax.set_title(f"{name}\n{summary}", fontsize=10, **_TEXT)
+        ax.set_title(f"{name}\n{summary}", fontsize=10, pad=12, **_TEXT)
         return [
             Line2D([], [], color=color, linestyle=dashes, linewidth=2, label=name, gapcolor="black")
             for name, (color, dashes) in _STYLES.items()
@@ -210,7 +213,8 @@ class _Painter:
             )
         return [paths[index] if index >= 0 else None for index in indices]
 
-    def _draw_background(self, ax: Axes, index: int, path: Path | None) -> None:
+    def _draw_background(self, ax: Axes, index: int, path: Path | None) -> Any:
+        """Return the width and height, or None if the shapes determine them."""
         sizes = self._dataset.image_sizes
         size = None if sizes is None or np.isnan(sizes[index]).any() else sizes[index]
         if path is not None:
@@ -220,14 +224,20 @@ class _Painter:
             ax.imshow(pixels, extent=(0, size[0], size[1], 0), cmap="gray")
         if size is None:
             ax.update_datalim([(0, 0)])
-            ax.autoscale_view()
             ax.yaxis.set_inverted(True)
         else:
             ax.set(xlim=(0, size[0]), ylim=(size[1], 0))
         ax.set(aspect="equal", facecolor="0.93", xticks=[], yticks=[])
+        return size
 
     def _draw_shapes(
-        self, ax: Axes, instances: Instances, rows: Array, style: _Style, has_labels: bool
+        self,
+        ax: Axes,
+        instances: Instances,
+        rows: Array,
+        style: _Style,
+        has_labels: bool,
+        size: Any,
     ) -> None:
         shapes, lines = instances.shapes.take(rows), []
         for row, outlines in zip(rows, _list_outlines(shapes), strict=True):
@@ -237,9 +247,13 @@ class _Painter:
                 text = format_label(self._dataset.classes[instances.class_indices[row]])
                 if instances.scores is not None and self._use_scores:
                     text += f" {instances.scores[row]:.2f}"
-                x, y = outlines[0][np.lexsort(outlines[0].T)[0]].clip(min=0)
+                # Above a detection and below an object, so that a close pair shows both.
+                sign, side = (-1, "top") if instances.scores is None else (1, "bottom")
+                points = np.concatenate(outlines)
+                point = points[np.lexsort((points[:, 0], sign * points[:, 1]))[0]]
+                x, y = point if size is None else point.clip(0, size)
                 box = {"facecolor": style.color, "linewidth": 0, "pad": 1}
-                ax.text(x, y, text, size=7, va="top", bbox=box, clip_on=True, **_TEXT)
+                ax.text(x, y, text, size=7, va=side, bbox=box, in_layout=False, **_TEXT)
         if hasattr(FORMATS[shapes.fmt], "keypoint_count") and len(rows):
             lines += _draw_keypoints(ax, shapes, style, instances.scores is None)
         # The dark line keeps each color visible on any image.
