@@ -6,6 +6,7 @@ import torch
 
 import ioukit as ik
 from ioukit.compat.coco import COCOeval, CocoEvaluator
+from ioukit.compat.torchmetrics import MeanAveragePrecision
 from tests.support.pose_scenes import convert_to_arrays, make_pose_scene, run_evaluator
 
 
@@ -56,3 +57,5 @@ def test_wrong_sigmas_measures_and_missing_areas_are_reported():
         evaluator.evaluate()
     with pytest.raises(ValueError, match="requires a measure that reads keypoints"):
         COCOeval(truth, results, "keypoints", measure="giou")
+    with pytest.raises(ValueError, match="iou_type must be one of 'bbox', 'segm'"):
+        MeanAveragePrecision(iou_type="keypoints")

@@ -112,6 +112,8 @@ class MeanAveragePrecision(Metric):
         self.class_metrics, self.extended_summary = class_metrics, extended_summary
         self.average = average
         for name in self.iou_type or ("",):  # at construction, so that errors precede training
+            if name not in ("bbox", "segm"):
+                raise make_choice_error("iou_type", name, ("bbox", "segm"))
             check_measure(self._build_settings(name).measure, resolve_fmt(name, self.box_format))
         self.add_state("batches", default=[], dist_reduce_fx=None)
 
