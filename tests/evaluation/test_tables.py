@@ -178,7 +178,7 @@ def test_missing_values_and_columns_are_named(column):
         (b"b,ant,1,2,x,4", "line 4: expected a number for 'xmax'; got 'x'"),
         (b'b,ant,1,2,"1,234",4', "line 4: expected a number without a thousands separator"),
         (b"b,ant,1,2,3", "line 4: expected a number for 'ymax'; got nothing"),
-        (b"b,ant,1,5,2,3,4", "line 4: expected 6 columns; got 7"),
+        (b"b,ant,1,5,2,3,4", "line 4: expected 6 columns; got more"),
         (b'b,"ant,1,2,3,4', "line 4: a quote is not closed"),
         (b"b,z\xe8bre,1,2,3,4", "line 4: expected UTF-8"),
         (b"b,ant,5,2,3,4", "line 4: expected finite xyxy"),
@@ -199,9 +199,8 @@ def test_conflicting_columns_are_refused():
 
 
 def split_texts(texts):
-    data = np.frombuffer(",".join(texts).encode() + b"\n", np.uint8)
-    offsets, _, _ = csv_kernels.split_cells(data, 0, ord(","))
-    return data, offsets[:-1].copy(), offsets[1:] - 1
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    return np.frombuffer("".join(texts).encode(), np.uint8), offsets[:-1], offsets[1:]
 
 
 def test_decimals_round_as_float_does():

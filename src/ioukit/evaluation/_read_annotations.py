@@ -57,7 +57,7 @@ def read_annotations(
     """
     if isinstance(source, AnnotationTable):
         raise TypeError("source is already a result of read_annotations")
-    options: Any = {"fmt": fmt, "split": split, "iou_type": iou_type or "bbox"}
+    options: Any = {"fmt": fmt, "split": split, "iou_type": iou_type or "bbox", "cache": {}}
     if fmt == KITTI.default_fmt:
         options["extra_columns"] = KITTI.extra_columns
     requests = [

@@ -225,6 +225,24 @@ class Annotations(Instances):
         return self.locate(int(mask.argmax())) if mask.any() else self.source
 
 
+def convert_to_detections(annotations: Annotations) -> Annotations:
+    """Give every row the score 1, and drop the columns that only objects have."""
+    columns = Instances(
+        annotations.image_indices,
+        annotations.class_indices,
+        annotations.shapes,
+        np.ones(len(annotations)),
+        annotations.areas if annotations.scores is not None else None,
+        positions=annotations.positions,
+        extra_columns=annotations.extra_columns,
+    )
+    detections = replace(annotations, **columns.get_columns())
+    if (ids := detections.class_ids) is not None and (names := detections.class_names) is not None:
+        detections.class_table = dict(zip(map(str, ids), names, strict=True))
+        detections.class_names = None
+    return detections
+
+
 @dataclass
 class Dataset:
     """Both inputs in pixels, with indices into the same lists of images and classes."""

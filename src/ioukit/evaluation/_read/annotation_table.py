@@ -5,9 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from ioukit._utils.typing import Array
-from ioukit.evaluation._data.annotations import NO_SCORES_HINT, Annotations, format_option
+from ioukit.evaluation._data.annotations import (
+    NO_SCORES_HINT,
+    Annotations,
+    convert_to_detections,
+    format_option,
+)
 from ioukit.evaluation._read.files import Input
-from ioukit.evaluation._read.unscored import convert_to_detections
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
 
 Variants = dict[tuple[str, str], Annotations | str]

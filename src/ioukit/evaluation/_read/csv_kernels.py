@@ -5,39 +5,57 @@ import numpy as np
 from ioukit._backends.host import jit, jit_inline
 from ioukit._utils.typing import Array
 
+OPEN_QUOTE, EXTRA_CELL = 1, 2
+
 _SPACE, _QUOTE, _MINUS, _POINT, _ZERO, _CR, _LF = b' "-.0\r\n'
 _MAX_DIGITS = 18
 _POWERS_OF_TEN = np.array([float(10**exponent) for exponent in range(_MAX_DIGITS + 3)])
 
 
 @jit
-def split_cells(data: Array, start: int, delimiter: int) -> tuple[Array, Array, bool]:
-    """Return each cell's offset, each row's first cell, and whether a quote is left open.
+def count_line_breaks(data: Array) -> int:
+    count = 0
+    for i in range(len(data)):
+        count += (data[i] == _LF) | (data[i] == _CR)
+    return count
 
-    `data` ends with a line break. Each array has one more item, which ends the last.
+
+@jit
+def split_cells(
+    data: Array, start: int, delimiter: int, slots: Array, spans: Array, row_starts: Array
+) -> tuple[int, int]:
+    """Write where the cells of each line that is not empty lie. Return the row count and a status.
+
+    Args:
+        data: The bytes, which end with a line break.
+        start: The offset of the first row.
+        delimiter: The byte between cells.
+        slots: For each column, an index into `spans`, or -1 if it is unused.
+        spans: (slots, 2, rows), zeros: receives each cell's start and end.
+        row_starts: Receives each row's offset, also that of the row at fault.
     """
-    line_count = delimiter_count = 0
-    for byte in data:
-        line_count += (byte == _LF) | (byte == _CR)
-        delimiter_count += byte == delimiter
-    offsets = np.empty(line_count + delimiter_count + 1, np.int64)
-    first_cells = np.empty(line_count + 1, np.int64)
-    offsets[0], first_cells[0], cell, row = start, 0, 0, 0
-    may_open, is_quoted = True, False
+    row = column = 0
+    may_open, is_quoted, row_starts[0] = True, False, start
     for i in range(start, len(data)):
         byte = data[np.uint64(i)]
-        is_break = (byte == _LF) | (byte == _CR)
-        if byte == _QUOTE and (is_quoted or may_open):
+        if byte > _QUOTE and byte != delimiter:
+            may_open = False
+        elif byte == _QUOTE and (is_quoted or may_open):
             may_open, is_quoted = True, not is_quoted
-        elif (is_break or byte == delimiter) and not is_quoted:
-            cell, may_open = cell + 1, True
-            offsets[cell] = i + 1
-            if is_break:
-                row += 1
-                first_cells[row] = cell
+        elif (byte == delimiter or byte in (_LF, _CR)) and not is_quoted:
+            if column >= len(slots):
+                for j in range(start, i):
+                    if data[j] not in (_SPACE, _QUOTE):
+                        return row, EXTRA_CELL
+            elif slots[column] >= 0:
+                spans[slots[column], 0, row], spans[slots[column], 1, row] = start, i
+            column, start, may_open = column + 1, i + 1, True
+            if byte != delimiter:
+                row += i > row_starts[row]
+                column, row_starts[row] = 0, start
         elif byte != _SPACE:
             may_open = False
-    return offsets[: cell + 1], first_cells[: row + 1], is_quoted
+    return row, OPEN_QUOTE if is_quoted else 0
 
 
 @jit_inline
@@ -54,7 +72,7 @@ def parse_decimals(data: Array, starts: Array, ends: Array, separator: int) -> A
     """Return plain decimals as `float` rounds them, NaN for an empty cell, and otherwise inf."""
     numbers = np.empty(len(starts))
     for row in range(len(starts)):
-        start, end = starts[row], ends[row]
+        start, end = np.int64(starts[row]), np.int64(ends[row])
         while start < end and data[start] in (_SPACE, _QUOTE):
             start += 1
         while start < end and data[end - 1] in (_SPACE, _QUOTE):

@@ -21,7 +21,9 @@ _GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 class CsvTable(Table):
     def __init__(self, path: Path) -> None:
-        self.name, self._content = str(path), read_bytes(path) + b"\n"
+        self.name, self._content = str(path), read_bytes(path)
+        if not self._content.endswith(b"\n"):
+            self._content += b"\n"
         try:
             self._content.isascii() or self._content.decode()
         except UnicodeDecodeError as error:
@@ -30,24 +32,26 @@ class CsvTable(Table):
         self.names, self._delimiter, start = self._find_header()
         self.fields = find_fields(self.names, self.name)
         self._data = np.frombuffer(self._content, np.uint8)
-        self._offsets, cells, is_open = csv_kernels.split_cells(
-            self._data, start, ord(self._delimiter)
+        capacity = csv_kernels.count_line_breaks(self._data) + 1
+        self._slots = np.full(len(self.names), -1)
+        self._slots[list(self.fields.values())] = range(len(self.fields))
+        dtype = np.int32 if len(self._data) < 2**31 else np.int64
+        spans = np.zeros((len(self.fields), 2, capacity), dtype)
+        self._row_starts = np.empty(capacity, dtype)
+        row_count, status = csv_kernels.split_cells(
+            self._data, start, ord(self._delimiter), self._slots, spans, self._row_starts
         )
-        if is_open:
-            raise ValueError(f"{self._locate_offset(self._offsets[-1])}: a quote is not closed")
-        rows = np.flatnonzero(np.diff(self._offsets[cells]) > 1)
-        self._first_cells, self._end_cells = cells[rows], cells[rows + 1]
-        counts = self._end_cells - self._first_cells
-        for row in np.flatnonzero(counts > len(self.names)).tolist() if self.fields else []:
-            span = self._offsets[[self._first_cells[row] + len(self.names), self._end_cells[row]]]
-            if self._content[slice(*span)].strip(f'{self._delimiter}" \r\n'.encode()):
-                raise ValueError(
-                    f"{self.locate(row)}: expected {len(self.names)} columns; got {counts[row]}. "
-                    f"Put quotes around a value that contains {self._delimiter!r}"
-                )
+        self._spans = spans[..., :row_count]
+        if status == csv_kernels.OPEN_QUOTE:
+            raise ValueError(f"{self.locate(row_count)}: a quote is not closed")
+        if status == csv_kernels.EXTRA_CELL and self.fields:
+            raise ValueError(
+                f"{self.locate(row_count)}: expected {len(self.names)} columns; got more. Put "
+                f"quotes around a value that contains {self._delimiter!r}"
+            )
 
     def locate(self, row: int) -> str:
-        return self._locate_offset(self._offsets[self._first_cells[row]])
+        return self._locate_offset(self._row_starts[row])
 
     def get_values(self, field: str) -> list[Any]:
         """Return the items of cells such as "[1, 2, 3, 4]"."""
@@ -89,14 +93,12 @@ class CsvTable(Table):
 
     def _find_spans(self, field: str) -> tuple[Array, Array]:
         """Return each cell's start and end. The cells that a short row lacks are empty."""
-        cells = self._first_cells + self.fields[field]
-        starts = self._offsets.take(cells, mode="clip")
-        ends = self._offsets.take(cells + 1, mode="clip") - 1
-        return starts, np.where(cells < self._end_cells, ends, starts)
+        starts, ends = self._spans[self._slots[self.fields[field]]]
+        return starts, ends
 
     def _decode(self, starts: Array, ends: Array) -> list[str]:
-        cells = map(self._content.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-        texts = map(str.strip, map(bytes.decode, cells))
+        content, spans = self._content, zip(starts.tolist(), ends.tolist(), strict=True)
+        texts = [content[start:end].decode().strip() for start, end in spans]
         return [x[1:-1].replace('""', '"').strip() if x[:1] == '"' == x[-1] else x for x in texts]
 
     def _locate_offset(self, offset: int) -> str:

@@ -50,6 +50,8 @@ class Input:
     omits_scores: bool = False
     """The detections are in the ground truth's format."""
     split: str | None = None
+    cache: dict[Any, Any] = field(default_factory=dict, compare=False)
+    """What a reader keeps for reading the same source in the other role."""
 
     @property
     def has_scores(self) -> bool:

@@ -144,6 +144,9 @@ class Table:
         values, indices = self._factorize(field)
         keys: list[Id | None] = []
         for value in values:
+            if type(value) is str:  # the usual case, which a large table has many times
+                keys.append(value.strip() or None)
+                continue
             value = value.item() if isinstance(value, np.generic) else value
             if isinstance(value, str | os.PathLike):
                 keys.append(str(value).strip() or None)
@@ -152,6 +155,8 @@ class Table:
             else:
                 row = int(np.argmax(indices == len(keys)))
                 raise self.make_cell_error(row, field, "a name or an integer", value)
+        if len(set(keys)) == len(keys):
+            return keys, indices
         distinct, mapping = factorize(keys)
         return distinct, mapping[indices]
 

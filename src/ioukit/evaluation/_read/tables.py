@@ -1,6 +1,8 @@
 """Tables with one row for each shape: DataFrames, dicts of columns and CSV files."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from ioukit.evaluation._data.annotations import (
     NO_AREA,
     Annotations,
     SourceFormat,
+    convert_to_detections,
     format_option,
     format_sample,
 )
@@ -59,43 +62,57 @@ def is_table(request: Input) -> bool:
 
 
 def read_table(request: Input) -> Annotations:
+    key = "table", request.iou_type
+    if key not in request.cache:
+        request.cache[key] = _read_rows(request)
+    table, annotations, is_shape = request.cache[key]
+    annotations = replace(
+        annotations, counts=Counter(), extra_columns={**annotations.extra_columns}
+    )
+    if request.has_scores:
+        annotations = convert_to_detections(annotations)
+        annotations.scores, annotations.lists_all_images = _read_scores(table, is_shape), True
+    _read_optional_columns(table, annotations, np.flatnonzero(is_shape))
+    request.progress(f"Reading {request.name}", 1, 1)
+    return annotations
+
+
+def _read_rows(request: Input) -> tuple[Table, Annotations, Array]:
+    """Read what objects and detections have in common. Also return which rows have a shape."""
     if request.path is not None and request.path.is_dir():
         raise ValueError(f"{request.name} must be a CSV file; got a directory")
     table = Table(request.source, request.name) if request.path is None else CsvTable(request.path)
-    image_keys, image_indices = _read_keys(table, "image", "filename or image")
-    class_keys, class_indices = _read_keys(table, "label", "class or label")
+    images, image_indices = _read_keys(table, "image", "filename or image")
+    classes, class_indices = _read_keys(table, "label", "class or label")
     shapes, is_shape, is_normalized = _read_shapes(table, request)
     rows = np.flatnonzero(is_shape)
-    scores = _read_scores(table, is_shape) if request.has_scores else None
-    classes, class_indices = _select_keys(table, "label", class_keys, class_indices, is_shape)
-    has_image = np.array([any(x is not None for x in key) for key in image_keys], bool)
+    classes, class_indices = _select_keys(table, classes, class_indices, is_shape)
+    has_image = np.any([np.not_equal(keys, None) for keys in images.values()], axis=0)
     is_listed = is_shape | has_image[image_indices]
-    images, image_indices = _select_keys(table, "image", image_keys, image_indices, is_listed)
+    images, image_indices = _select_keys(table, images, image_indices, is_listed)
     annotations = Annotations(
         image_indices[rows],
         class_indices[rows],
         shapes,
-        scores,
         positions=rows,
         source=request.name,
         source_format=TABLE,
         locate=lambda row: table.locate(rows[row]),
         is_normalized=is_normalized,
         # As TensorFlow's scripts write it, a table omits every image without objects.
-        lists_all_images=request.has_scores or bool(is_listed.sum() > len(rows)),
+        lists_all_images=bool(is_listed.sum() > len(rows)),
     )
-    _set_images(annotations, *images)
-    _set_classes(annotations, *classes)
+    names, ids = (list(images[x]) if x in images else None for x in ("image", "image_id"))
+    _set_images(annotations, names, ids)
+    names, ids = (list(classes[x]) if x in classes else None for x in ("label", "label_id"))
+    _set_classes(annotations, names, ids)
     if {"image_width", "image_height"} <= table.fields.keys():
         annotations.image_sizes = np.full((len(annotations.images), 2), np.nan)
         for axis, field in enumerate(["image_width", "image_height"]):
             values = table.get_numbers(field)
             is_known = is_listed & (values > 0)
             annotations.image_sizes[image_indices[is_known], axis] = values[is_known]
-    _read_optional_columns(table, annotations, rows)
-    if request.path is not None:
-        request.progress(f"Reading {request.name}", 1, 1)
-    return annotations
+    return table, annotations, is_shape
 
 
 def _make_column_error(table: Table, expected: str) -> ValueError:
@@ -103,31 +120,34 @@ def _make_column_error(table: Table, expected: str) -> ValueError:
     return ValueError(f"{table.name}: expected {expected}; got the columns {names}")
 
 
-def _read_keys(table: Table, field: str, usual_names: str) -> tuple[list[Any], Array]:
-    """Return the distinct (name, id) pairs, or 1-tuples if one column is absent, and indices."""
-    columns = [table.get_keys(x) for x in (field, f"{field}_id") if x in table.fields]
-    if not columns:
+def _read_keys(table: Table, field: str, usual_names: str) -> tuple[dict[str, Array], Array]:
+    """Return the distinct names, ids or pairs of both, by field, and each row's index."""
+    keys, indices = {}, []
+    for name in filter(table.fields.__contains__, (field, f"{field}_id")):
+        values, rows = table.get_keys(name)
+        keys[name] = np.fromiter(values, object)
+        indices.append(rows)
+    if not keys:
         raise _make_column_error(table, f"a column named {usual_names}")
-    if len(columns) == 1:
-        return [(key,) for key in columns[0][0]], columns[0][1]
-    (names, name_indices), (ids, id_indices) = columns
-    codes, indices = np.unique(name_indices * np.int64(len(ids)) + id_indices, return_inverse=True)
-    return [(names[x // len(ids)], ids[x % len(ids)]) for x in codes.tolist()], indices
+    if len(keys) == 1:
+        return keys, indices[0]
+    codes = indices[0].astype(np.int64) << 32 | indices[1]
+    _, first_rows, pair_indices = np.unique(codes, return_index=True, return_inverse=True)
+    pairs = zip(keys.items(), indices, strict=True)
+    return {name: values[rows[first_rows]] for (name, values), rows in pairs}, pair_indices
 
 
 def _select_keys(
-    table: Table, field: str, keys: list[Any], indices: Array, is_used: Array
-) -> tuple[list[Any], Array]:
-    """Keep the keys of the used rows. Return their names and ids, each a list or None."""
-    is_kept = np.bincount(indices[is_used], minlength=len(keys)) > 0
-    kept, columns = np.flatnonzero(is_kept).tolist(), {}
-    for position, name in enumerate(x for x in (field, f"{field}_id") if x in table.fields):
-        columns[name] = values = [keys[index][position] for index in kept]
-        if None in values:
-            row = int((is_used & (indices == kept[values.index(None)])).argmax())
-            raise table.make_cell_error(row, name, "a name or an id", None)
+    table: Table, keys: dict[str, Array], indices: Array, is_used: Array
+) -> tuple[dict[str, Array], Array]:
+    """Keep the keys of the used rows, which must all have one."""
+    for field, values in keys.items():
+        if (is_absent := np.equal(values, None)[indices] & is_used).any():
+            raise table.make_cell_error(int(is_absent.argmax()), field, "a name or an id", None)
+    is_kept = np.zeros(len(values), bool)
+    is_kept[indices[is_used]] = True
     new_indices = is_kept.cumsum(dtype=np.int32) - 1
-    return [columns.get(field), columns.get(f"{field}_id")], new_indices[indices]
+    return {field: values[is_kept] for field, values in keys.items()}, new_indices[indices]
 
 
 def _are_integers(keys: Sequence[Any]) -> bool:
@@ -157,11 +177,7 @@ def _set_classes(annotations: Annotations, names: Any, ids: Any) -> None:
                 f"{annotations.source}: expected one name for the class {repeated!r}; got "
                 f"{format_sample(actual)}"
             )
-        annotations.class_ids = ids
-        if annotations.scores is None:
-            annotations.class_names = names
-        else:
-            annotations.class_table = dict(zip(map(str, ids), names, strict=True))
+        annotations.class_ids, annotations.class_names = ids, names
     indices = {key: index for index, key in enumerate(distinct)}
     mapping = np.array([indices[key] for key in keys], np.int32)
     annotations.class_indices = mapping[annotations.class_indices]
@@ -200,7 +216,7 @@ def _read_shapes(table: Table, request: Input) -> tuple[Shapes, Array, bool]:
     if (is_absent := is_absent & is_shape).any():
         row, column = np.argwhere(is_absent.T)[0]
         raise table.make_cell_error(row, names[column], "a number", None)
-    values = columns.T[is_shape]
+    values = columns.T.take(np.flatnonzero(is_shape), axis=0)
     if {"imageid", "labelname"} <= set(map(simplify_name, table.names)):  # Open Images
         is_normalized |= bool(values.max(initial=0) < MAX_NORMALIZED_COORDINATE)
     shapes = Shapes.from_flat(fmt, values.ravel(), np.full(len(values), len(names)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ioukit.evaluation._data.annotations import Annotations, Instances
+from ioukit.evaluation._data.annotations import Annotations, convert_to_detections
 from ioukit.evaluation._read.coco import is_coco
 from ioukit.evaluation._read.files import Input
 from ioukit.evaluation._read.tables import is_table
@@ -37,21 +37,3 @@ def fill_scores(images: Any) -> Any:
     with suppress(TypeError, KeyError):
         return [{**image, "scores": np.ones(len(image["labels"]))} for image in images]
     return images
-
-
-def convert_to_detections(annotations: Annotations) -> Annotations:
-    """Give every row the score 1, and drop the columns that only objects have."""
-    columns = Instances(
-        annotations.image_indices,
-        annotations.class_indices,
-        annotations.shapes,
-        np.ones(len(annotations)),
-        annotations.areas if annotations.scores is not None else None,
-        positions=annotations.positions,
-        extra_columns=annotations.extra_columns,
-    )
-    detections = replace(annotations, **columns.get_columns())
-    if (ids := detections.class_ids) is not None and (names := detections.class_names) is not None:
-        detections.class_table = dict(zip(map(str, ids), names, strict=True))
-        detections.class_names = None
-    return detections
