@@ -59,10 +59,11 @@ def make_poses(keypoints: Any, *, boxes: Any = None, areas: Any = None) -> Any:
             areas = backend.make_scalar(areas, keypoints)
         areas = backend.as_array(areas, "areas", keypoints)
         areas = _broadcast_field(backend, areas, "areas", keypoints, shape[:-2])
-    # In training, one kernel is several times faster. Other calls would not repay compiling it.
-    if shape[-2] > MAX_UNROLLED_TERMS or not backend.needs_gradient([keypoints]):
+    # In eager training, one kernel is much faster. Other calls would not repay compiling.
+    is_training = backend.needs_gradient([keypoints]) and not backend.is_traced([keypoints])
+    if not is_training or shape[-2] > MAX_UNROLLED_TERMS:
         return backend.cast(_concatenate_fields(backend.xp, keypoints, boxes, areas), dtype)
-    program = _get_pose_program(int(shape[-2]), int(shape[-1]), boxes is None, areas is None)
+    program = _get_pose_program(shape[-2], shape[-1], boxes is None, areas is None)
     fields = keypoints.reshape(*shape[:-2], shape[-2] * shape[-1])
     operands = [x for x in (fields, boxes, areas) if x is not None]
     return backend.cast(backend.compute_elementwise(program, operands, (), shape[:-2]), dtype)

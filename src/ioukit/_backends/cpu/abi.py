@@ -16,6 +16,8 @@ of its contiguous tables.
 """
 MAX_NARROW_COLUMNS = 12
 """The most columns for which one matrix in each lane is faster than one column in each lane."""
+MAX_UNROLLED_FIELDS = 16
+"""Wider records, such as poses, are moved in loops: LLVM is slow to compile very long vectors."""
 MAX_NMS_COUNT = 1024
 """The capacity of the NMS loop's buffers, in shapes."""
 

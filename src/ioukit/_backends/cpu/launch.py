@@ -30,13 +30,17 @@ _MAX_PRIVATE_SUMS = 2**24
 _MAX_SCRATCH_BYTES = 2**22
 _MATRIX_OVERHEAD = 64
 """Each matrix of a batch costs about this many elements more than its rows."""
+_WIDE_FIELD_STEPS = 16
+"""Each field of a pose costs about this much more, for transposing it and for exponentials."""
 _MATRIX_DISCOUNT = 4
 """A matrix computes most steps for each element, not for each pair."""
 _MATRIX_LOOPS = Loop.MATRIX, Loop.NARROW_MATRIX
 
 
 def _get_element_work(program: Program, spec: KernelSpec) -> float:
-    return len(program.steps) / (_MATRIX_DISCOUNT if spec.loop in _MATRIX_LOOPS else 1)
+    wide_field_count = sum(x for x in program.field_counts if x > abi.MAX_UNROLLED_FIELDS)
+    step_count = len(program.steps) + _WIDE_FIELD_STEPS * wide_field_count
+    return step_count / (_MATRIX_DISCOUNT if spec.loop in _MATRIX_LOOPS else 1)
 
 
 def get_max_serial_elements(program: Program, spec: KernelSpec) -> int:

@@ -10,7 +10,7 @@ from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES, Index
 from ioukit._backends.cpu.codegen.lowering import Values, emit_nodes
 from ioukit._backends.cpu.codegen.operands import Operand
 from ioukit._backends.cpu.codegen.tables import Scratch
-from ioukit._backends.cpu.codegen.vectors import MAX_UNROLLED_FIELDS, VectorBuilder
+from ioukit._backends.cpu.codegen.vectors import VectorBuilder
 from ioukit._graph.fast_path import specialize
 from ioukit._graph.lists import materialize
 from ioukit._graph.program import Program, Record
@@ -41,7 +41,7 @@ class KernelContext:
         def load_vector(index: Index) -> Any:
             return v.splat(v.fptrunc(self.load_parameter(index), v.scalar_type))
 
-        if count <= MAX_UNROLLED_FIELDS:
+        if count <= abi.MAX_UNROLLED_FIELDS:
             return list(map(load_vector, range(count)))
         buffer = v.allocate_vectors(count)
         with v.for_range(count) as i:

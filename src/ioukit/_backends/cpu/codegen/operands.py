@@ -13,7 +13,7 @@ from llvmlite import ir
 from ioukit._backends.cpu import abi
 from ioukit._backends.cpu.codegen.builder import FLOAT_TYPES, INT32, INT64, POINTER, Index, Value
 from ioukit._backends.cpu.codegen.tables import Table
-from ioukit._backends.cpu.codegen.vectors import MAX_UNROLLED_FIELDS, Vector, VectorBuilder
+from ioukit._backends.cpu.codegen.vectors import Vector, VectorBuilder
 
 BLOCK_SIZE = 256
 """The most records in a block. The buffers of all operands fit in the L1 cache."""
@@ -54,7 +54,7 @@ class Operand:
 
     def load_record(self, address: Value) -> Vector:
         v, record = self._v, self.record_type(None)
-        if self.field_count > MAX_UNROLLED_FIELDS:
+        if self.field_count > abi.MAX_UNROLLED_FIELDS:
             buffer = self.allocate_records(1)
             with v.for_range(self.field_count) as i:
                 field = v.load_at(v.offset(address, i, self.strides[abi.FIELDS]), v.scalar_type)
@@ -118,7 +118,7 @@ class Operand:
             values = v.load_at(source, ir.VectorType(v.scalar_type, length))
             return v.fpext(values, ir.VectorType(FLOAT_TYPES[8], length))
 
-        if self.field_count > MAX_UNROLLED_FIELDS:
+        if self.field_count > abi.MAX_UNROLLED_FIELDS:
             with v.for_range(count) as i, v.for_range(self.field_count) as j:
                 source = v.offset(v.offset(buffer, i, self.record_bytes), j, v.itemsize)
                 value = v.fpext(v.load_at(source, v.scalar_type), FLOAT_TYPES[8])

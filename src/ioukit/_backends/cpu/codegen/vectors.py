@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from ioukit._backends.cpu.abi import MAX_UNROLLED_FIELDS
 from ioukit._backends.cpu.codegen.buffers import BufferAllocator
 from ioukit._backends.cpu.codegen.builder import (
     FLOAT_TYPES,
@@ -20,9 +21,6 @@ from ioukit._backends.cpu.codegen.builder import (
 
 type Vector = Any
 """An LLVM vector value."""
-
-MAX_UNROLLED_FIELDS = 16
-"""Wider records, such as poses, are moved in loops: LLVM is slow to compile very long vectors."""
 
 
 class VectorBuilder(Builder):
