@@ -19,6 +19,7 @@ EXTENDED_SECTIONS = (
     "kitti",
     "masks",
     "poses",
+    "keypoint_ap",
     "layouts",
     "first_call",
 )

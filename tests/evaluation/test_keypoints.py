@@ -10,8 +10,10 @@ import torch
 import yaml
 from PIL import Image
 from pycocotools import mask as coco_mask
+from typer.testing import CliRunner
 
 import ioukit as ik
+from ioukit.cli._app import app
 from ioukit.parts import get_keypoints, sum_keypoints
 from tests.support.pose_scenes import (
     assert_equals_pycocotools,
@@ -236,6 +238,35 @@ def test_an_invalid_data_yaml_is_an_error(tmp_path, config, message):
     write_yolo_dataset(tmp_path, 3, config)
     with pytest.raises(ValueError, match=message):
         evaluate_keypoints(tmp_path / "data.yaml", tmp_path / "text")
+
+
+def test_the_command_prints_the_ten_metrics(tmp_path):
+    truth, results = make_pose_scene()
+    paths = write_json(tmp_path, truth, results)
+    arguments = ["eval", *map(str, paths), "--iou-type", "keypoints", "--errors"]
+    output = CliRunner().invoke(app, [*arguments, "--json"]).stdout
+    assert json.loads(output)["summary"] == evaluate_keypoints(truth, results).summary
+    output = CliRunner().invoke(app, arguments).stdout
+    assert "COCO protocol, matched by OKS at 0.5 to 0.95" in output
+    assert "\nAR     AR50   AR75   ARm    ARl\n" in output
+
+
+@pytest.mark.parametrize("indent", [None, 2, "\t"])
+def test_keypoints_in_a_file_are_parsed_as_python_parses_them(tmp_path, indent):
+    truth, results = make_pose_scene()
+    results[0]["keypoints"][:5] = [1e-7, -3, 1e22, 0.00012345678901234567, -0.0]
+    paths = write_json(tmp_path, truth, results)
+    paths[1].write_text(json.dumps(results, indent=indent), newline="\r\n")
+    poses = evaluate_keypoints(*paths)._dataset.detections.shapes.values
+    assert poses[:, 5:].tolist() == [x["keypoints"] for x in results]
+
+
+@pytest.mark.parametrize("value", [5, "1,2]", [[1, 2, 3]] * 17, [1, None, 3] * 17, {"x": [1]}])
+def test_keypoints_that_are_not_a_list_of_numbers_name_their_record(tmp_path, value):
+    truth, results = make_pose_scene()
+    results[3]["keypoints"] = value
+    with pytest.raises(ValueError, match=r"results.json, record 4, `keypoints`: Expected"):
+        evaluate_keypoints(*write_json(tmp_path, truth, results))
 
 
 @pytest.mark.parametrize("length", [0, 34, 42, 50])

@@ -64,8 +64,12 @@ def evaluate(
         ),
     ],
     measure: Annotated[
-        str, typer.Option(help=f"What to match by: a name such as giou, {MEASURE_SYNTAX_HELP}.")
-    ] = "iou",
+        str | None,
+        typer.Option(
+            help=f"What to match by: a name such as giou, {MEASURE_SYNTAX_HELP}.",
+            show_default="iou, or oks for keypoints",
+        ),
+    ] = None,
     *,
     errors: Annotated[
         bool, typer.Option("--errors", help="Add the error types and the worst images.")
@@ -105,7 +109,7 @@ def evaluate(
         raise ValueError("--plot, --out and --baseline require scores. Omit them, or --no-scores")
     if plot_path:
         _output.validate_output_path(plot_path)
-    parsed_measure = parse_measure(measure)
+    parsed_measure = None if measure is None else parse_measure(measure)
     options: Any = {
         name: list_options(Options)[name].parse(text) if isinstance(text, str) else text
         for name, text in texts.items()

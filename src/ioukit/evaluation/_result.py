@@ -32,6 +32,7 @@ class Summary(TypedDict):
     `APr`, `APc` and `APf` are present under the LVIS protocol only, and `precision`, `recall` and
     `F1`, which are pooled over classes, with use_scores=False. KITTI's protocol has only `AP` and
     the keys by difficulty.
+    For keypoints, `AR`, `AR50` and `AR75` replace `AR1`, `AR10`, `AR100`, `APs` and `ARs`.
     """
 
     AP: float | None
@@ -46,6 +47,9 @@ class Summary(TypedDict):
     ARs: float | None
     ARm: float | None
     ARl: float | None
+    AR: NotRequired[float | None]
+    AR50: NotRequired[float | None]
+    AR75: NotRequired[float | None]
     APr: NotRequired[float | None]
     APc: NotRequired[float | None]
     APf: NotRequired[float | None]
@@ -103,7 +107,7 @@ class Evaluation:
             cause. A cause that did not occur has no key.
         notes: Sentences on what else can make the metrics misleading.
         measure: The measure that matched detections to objects.
-        iou_type: "segm" if masks were measured, and otherwise "bbox" or one of KITTI's types.
+        iou_type: What was measured: "bbox", "segm", "keypoints" or one of KITTI's types.
         protocol: The protocol's name.
         use_scores: If False, AP is None, and the methods that rank detections raise.
         thresholds: The T thresholds, or a dict with one for each class.

@@ -9,6 +9,7 @@ import numpy as np
 from ioukit._backends import numpy as numpy_backend
 from ioukit._geometry.box import Box
 from ioukit._geometry.formats import FORMATS
+from ioukit._geometry.formats.poses import PoseFormat
 from ioukit._geometry.interval import Interval
 from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.scalar import Scalar
@@ -20,6 +21,8 @@ from ioukit.evaluation._data.shapes import Shapes
 EMPTY_BOUNDS = (np.inf, np.inf, -np.inf, -np.inf)
 # Vertex pairs in one native call. It bounds memory and the latency of Ctrl-C.
 _MAX_BATCH_COST = 1 << 20
+# Poses are wide, so their batches are sized to stay in the CPU cache.
+_MAX_POSE_FIELDS = 1 << 16
 
 
 class Extents(NamedTuple):
@@ -184,6 +187,8 @@ def _split_batches(*operands: tuple[Shapes, Array]) -> Iterator[Array]:
     for bucket in np.unique(buckets).tolist():
         indices = np.flatnonzero(buckets == bucket)
         batch_size = max(1, _MAX_BATCH_COST >> sum(divmod(bucket, 64)))
+        if isinstance(fmt := FORMATS[operands[0][0].fmt], PoseFormat):
+            batch_size = _MAX_POSE_FIELDS // fmt.field_count
         yield from np.split(indices, range(batch_size, len(indices), batch_size))
 
 

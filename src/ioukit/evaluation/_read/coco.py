@@ -120,8 +120,7 @@ def _get_record_type(request: Input, unparsed_type: Any = Any) -> Any:
     field_type = segmentations.Segmentation if request.iou_type == "segm" else unparsed_type
     detection_type = _Detection if request.use_scores else _UnscoredDetection
     base = detection_type if request.has_scores else _Object
-    keypoint_type = tuple[float, ...] | None if request.iou_type == "keypoints" else unparsed_type
-    return _add_shape_fields(base, field_type, keypoint_type)
+    return _add_shape_fields(base, field_type, unparsed_type)
 
 
 @cache

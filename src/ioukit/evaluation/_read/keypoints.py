@@ -4,9 +4,9 @@ A reader that knows the sigmas of OKS sets `metadata["sigmas"]` to their source 
 """
 
 import math
-import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
@@ -21,6 +21,7 @@ from ioukit.evaluation._data.annotations import NO_AREA, Annotations, check_unma
 from ioukit.evaluation._data.shapes import Shapes
 from ioukit.evaluation._read import json_records
 from ioukit.evaluation._read.coco_metadata import DatasetMetadata, parse_size
+from ioukit.evaluation._read.csv_kernels import parse_decimals
 from ioukit.evaluation._read.files import Input
 from ioukit.measures._keypoints import COCO_SIGMAS
 
@@ -157,12 +158,10 @@ class KeypointColumn:
 
     def add_records(self, records: list[Any]) -> None:
         """Also give NaN to each record that has no `bbox`."""
-        rows = [x.keypoints or () for x in records]
-        if self._request.iou_type != "keypoints":  # the field is still unparsed
-            numbered = enumerate(rows, len(self._lengths))
-            rows = [self._parse_row(x, self._locate(row)) for row, x in numbered]
-        self._lengths += map(len, rows)
-        self._numbers += b"".join([struct.pack(f"{len(x)}d", *x) for x in rows])
+        values = [x.keypoints for x in records]
+        numbers, lengths = _parse_plain_lists(values) or self._convert_lists(values)
+        self._numbers += numbers.data
+        self._lengths += lengths
         if not self._request.has_scores:
             self._declared_counts += [parse_size(x.num_keypoints) for x in records]
         for record in records:
@@ -199,11 +198,37 @@ class KeypointColumn:
             ):
                 annotations.metadata["sigmas"] = "CrowdPose's", _CROWDPOSE_SIGMAS
 
-    @staticmethod
-    def _parse_row(value: Any, location: str) -> Any:
-        if isinstance(value, msgspec.Raw):
-            value = msgspec.json.decode(value)
-        return json_records.convert_value(value or (), list[float], f"{location}, `keypoints`")
+    def _convert_lists(self, values: list[Any]) -> tuple[Array, list[int]]:
+        rows = []
+        for row, value in enumerate(values, len(self._lengths)):
+            loaded = msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value
+            try:
+                rows.append(msgspec.convert(loaded or [], list[float], strict=False))
+            except msgspec.ValidationError as error:
+                raise ValueError(f"{self._locate(row)}, `keypoints`: {error}") from None
+        return np.fromiter(chain.from_iterable(rows), float), list(map(len, rows))
+
+
+def _parse_plain_lists(values: list[Any]) -> tuple[Array, list[int]] | None:
+    """Return the numbers and lengths of unparsed JSON lists, without a Python float for each."""
+    if set(map(type, values)) != {msgspec.Raw}:
+        return None
+    text = b"".join(values)
+    text = text.translate(None, b" \t\r\n") if b"\n" in text else text
+    data = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero((data == ord(",")) | (data == ord("]")))
+    bounds = np.append(0, np.flatnonzero(data[ends] == ord("]")) + 1)
+    if len(bounds) != len(values) + 1 or b'"' in text:
+        return None
+    starts = np.append(0, ends[:-1] + 1)
+    starts[bounds[:-1]] += 1  # the opening bracket
+    numbers = parse_decimals(data, starts, ends, ord("."))
+    others = np.flatnonzero(~np.isfinite(numbers))  # such as 1e-05
+    try:
+        numbers[others] = [float(text[starts[i] : ends[i]]) for i in others]
+    except ValueError:
+        return None
+    return numbers, np.diff(bounds).tolist()
 
 
 def _is_crowdpose(annotations: Annotations, metadata: DatasetMetadata | None) -> bool:

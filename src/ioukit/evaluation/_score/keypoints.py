@@ -10,6 +10,7 @@ from ioukit._evaluation_options import ScoringOptions
 from ioukit._measure import Measure, get_formula, get_measure
 from ioukit._measure.programs import get_pair_program
 from ioukit._operators.poses import AREA_FRACTION, make_poses
+from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import NO_AREA, Dataset, format_option, take_flags
 from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, Shapes
 from ioukit.evaluation._match.geometry import build_geometry
@@ -22,10 +23,13 @@ from ioukit.measures._keypoints import COCO_SIGMAS, oks
 
 _MIN_PIXEL_AREA = 16
 """Boxes whose median area exceeds this are not normalized."""
+_SAMPLE_SIZE = 1000
 
 
 class KeypointProtocol(CocoProtocol):
     def validate_arguments(self, arguments: Mapping[str, Any]) -> None:
+        if arguments["measure"] is oks:
+            return  # a failed trace is not cached
         try:
             get_pair_program(get_formula(arguments["measure"]).key, "xyxy")
         except ValueError:
@@ -41,6 +45,7 @@ class KeypointProtocol(CocoProtocol):
         objects, detections = dataset.ground_truth, dataset.detections
         boxes = build_geometry(objects.shapes, detections.shapes, iou)
         assert boxes.objects.areas is not None
+        assert boxes.detections.areas is not None
         if not (count := get_keypoint_count(dataset)):
             return  # neither input has a row
         rows = np.arange(len(objects))
@@ -52,11 +57,13 @@ class KeypointProtocol(CocoProtocol):
         declared_counts = objects.extra_columns.get("num_keypoints", np.zeros(len(objects)))
         for kind, instances, areas in (
             ("objects", objects, objects.areas),
-            ("detections", detections, None),
+            ("detections", detections, AREA_FRACTION * boxes.detections.areas),
         ):
             columns, extents = dict(instances.extra_columns), getattr(boxes, kind)
-            keypoints = columns.pop("keypoints", np.empty(0)).reshape(len(instances), count, 3)
-            poses = make_poses(keypoints, boxes=extents.bounds[:, :4], areas=areas)
+            keypoints = columns.pop("keypoints", np.empty(0)).reshape(len(instances), 3 * count)
+            poses = np.column_stack([extents.bounds[:, :4], areas, keypoints])
+            if np.isnan(poses.sum()):  # clear NaN in unlabelled keypoints
+                poses = make_poses(keypoints.reshape(-1, count, 3), boxes=poses[:, :4], areas=areas)
             instances.shapes, instances.extra_columns = Shapes(f"pose{count}", poses), columns
             _check_units(kind, poses, extents.areas)
 
@@ -118,8 +125,9 @@ def apply_reader_sigmas(measure: Measure | str | None, dataset: Dataset) -> Meas
     return oks if sigmas == COCO_SIGMAS else oks.using(sigmas=sigmas)
 
 
-def _check_units(kind: str, poses: Any, box_areas: Any) -> None:
-    extent = max(poses[:, 5::3].max(initial=0), poses[:, 6::3].max(initial=0))
+def _check_units(kind: str, poses: Array, box_areas: Array) -> None:
+    sample = poses[:: len(poses) // _SAMPLE_SIZE + 1]
+    extent = max(sample[:, 5::3].max(initial=0), sample[:, 6::3].max(initial=0))
     if 0 < extent < MAX_NORMALIZED_COORDINATE and np.median(box_areas) > _MIN_PIXEL_AREA:
         raise ValueError(
             f"the keypoints of the {kind} lie from 0 to 1, but their boxes are in pixels. "
