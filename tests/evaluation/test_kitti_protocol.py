@@ -126,6 +126,12 @@ def test_matches_show_the_moderate_level():
     assert result.summary["AOS_moderate"] is None
 
 
+def test_precision_is_zero_where_no_detection_is_true_or_false():
+    # The van takes the low detection in the first pass, and the car's detection in the second.
+    results = [[*CAR, 0.8], [*CAR[:7], 130, *CAR[8:], 0.9]]
+    assert evaluate_rows([[["Van", *CAR[1:]], CAR]], [results], recall_points=11).summary["AP"] == 0
+
+
 def test_the_command_prints_the_whole_table(tmp_path):
     paths = write_frames(tmp_path, [[CAR, REGION]] * 21, [[[*CAR, 0.9]]] * 21)
     output = CliRunner().invoke(app, ["eval", *map(str, paths), "--protocol", "kitti"]).output

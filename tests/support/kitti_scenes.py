@@ -49,6 +49,13 @@ def generate_frames(seed, frame_count):
         score = round(rng.uniform(max_score - 0.6, max_score), 2)
         return [name, -1, -1, *perturb_row(row, rng.choice([0.3, 0.6, 1.2]))[3:], score]
 
+    def make_edge_cases(row):
+        exact, low = make_detection(row, 1), make_detection(row, 1)
+        exact[4:8] = *row[4:6], row[4] + (row[6] - row[4]) * rng.choice([5, 7]) // 10, row[7]
+        low[4:8] = *row[4:7], row[5] + (39 if row[7] - row[5] > 39 else 24)
+        other_class, tie = [rng.choice(_NAMES), *low[1:]], [*make_detection(row, 1)[:15], low[15]]
+        return rng.choice([[exact], [other_class], [low, tie], [tie, [*tie[:3], 0, *tie[4:]]]])
+
     labels, results = [], []
     for _ in range(frame_count):
         objects = [make_object() for _ in range(rng.randrange(1, 9))]
@@ -57,6 +64,7 @@ def generate_frames(seed, frame_count):
         detections = [
             make_detection(x, 1) for x in objects for _ in range(rng.choice([0, 1, 1, 2]))
         ]
+        detections += [x for row in objects if rng.random() < 0.3 for x in make_edge_cases(row)]
         for _ in range(rng.randrange(5)):
             detections.append(make_detection(make_object(), 0.7))
             x1, y1, x2, y2 = detections[-1][4:8]
