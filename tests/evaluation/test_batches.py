@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torchvision.tv_tensors import BoundingBoxes
 
 import ioukit as ik
 from ioukit.compat.torchmetrics import MeanAveragePrecision
@@ -61,6 +62,16 @@ def test_update_locates_an_invalid_row(metric_type, side, key, value, message):
     inputs[side][1][key] = np.array(value, dtype)
     with pytest.raises((TypeError, ValueError), match=rf"\[1\].*{message}"):
         metric_type().update(*inputs)
+
+
+def test_torchvision_boxes_must_have_the_declared_format():
+    preds, target = (convert_values(x, torch.tensor) for x in make_images())
+    for image in target:
+        image["boxes"] = BoundingBoxes(image["boxes"], format="XYWH", canvas_size=(9, 9))
+    assert copy_batches(preds, target, "xywh")
+    assert MeanAveragePrecision("xywh")(preds, target)["map"] == 1
+    with pytest.raises(ValueError, match="holds boxes in format XYWH"):
+        MeanAveragePrecision().update(preds, target)
 
 
 def test_mixed_dtypes_are_not_rounded():

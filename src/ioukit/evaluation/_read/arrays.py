@@ -76,6 +76,8 @@ def copy_regular_images(images: Any, name: str, role: Role, fmt: str) -> list[Im
     """As `copy_images`, if `copy_batch` accepts the images. Their rows are then valid."""
     if (batch := copy_batch(images, COLUMNS[role], fmt)) is None:
         return None
+    if "masks" in images[0] or "keypoints" in images[0]:  # they are counted as not scored
+        return None
     copies = split_batch(batch)
     for index, image in enumerate(images if "image_id" in images[0] else []):
         copies[index]["image_id"] = _copy_image_id(image["image_id"], f"{name}[{index}]")

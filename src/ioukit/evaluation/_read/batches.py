@@ -25,8 +25,14 @@ def copy_batch(images: Any, column_keys: Sequence[str], fmt: str) -> Batch | Non
     if fmt not in AXIS_ALIGNED_FORMATS or type(images) not in (list, tuple) or not images:
         return None
     try:
-        batch = _concatenate_columns(images, column_keys)
-    except (KeyError, AttributeError, TypeError, RuntimeError):  # such as for mixed devices
+        batch = _concatenate_columns(images, column_keys, fmt)
+    except (
+        KeyError,
+        AttributeError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ):  # such as for mixed devices
         return None
     if batch is None or (labels := batch.get("labels")) is None:
         return None
@@ -51,15 +57,18 @@ def split_batch(batch: Batch) -> list[dict[str, Any]]:
     return [{key: x[start:stop] for key, x in columns} for start, stop in spans]
 
 
-def _concatenate_columns(images: Sequence[Any], column_keys: Sequence[str]) -> Batch | None:
+def _concatenate_columns(
+    images: Sequence[Any], column_keys: Sequence[str], fmt: str
+) -> Batch | None:
     keys, backend = images[0].keys(), get_backend(images[0]["boxes"])
-    # A subclass, such as a masked array or torchvision's `BoundingBoxes`, needs its own checks.
     array_type = np.ndarray if backend.xp is np else backend.xp.Tensor
-    if "masks" in keys or "keypoints" in keys:
-        return None
     counts = []
     for image in images:
-        shape = image["boxes"].shape
+        shape = (boxes := image["boxes"]).shape
+        if type(boxes) is not array_type:  # torchvision's `BoundingBoxes`, but no masked array
+            if array_type is np.ndarray or not isinstance(boxes, array_type):
+                return None
+            backend.check_format(boxes, "boxes", fmt)
         if image.keys() != keys or (shape[1:] != (4,) and shape != (0,)):
             return None
         counts.append(shape[0])
@@ -68,9 +77,10 @@ def _concatenate_columns(images: Sequence[Any], column_keys: Sequence[str]) -> B
         if key not in keys:
             continue
         parts = [image[key] for image in images]
-        for part, count in zip(parts, counts, strict=True):
-            if type(part) is not array_type or (key != "boxes" and part.shape != (count,)):
-                return None
+        if key != "boxes":
+            for part, count in zip(parts, counts, strict=True):
+                if type(part) is not array_type or part.shape != (count,):
+                    return None
         if 0 in counts:  # an empty array often has another dtype
             parts = list(compress(parts, counts)) or parts[:1]
         if len(parts) == 1:
@@ -82,7 +92,8 @@ def _concatenate_columns(images: Sequence[Any], column_keys: Sequence[str]) -> B
         if column.dtype.char not in _DTYPE_CODES:
             return None
         batch[key] = column
-    batch["boxes"] = batch["boxes"].reshape(-1, 4)
+    if not any(counts):
+        batch["boxes"] = batch["boxes"].reshape(0, 4)
     return batch
 
 
