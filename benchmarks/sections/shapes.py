@@ -53,17 +53,16 @@ def _make_overlapping_3d_pairs(count: int) -> list[np.ndarray]:
     return [inputs.make_oriented_boxes(count, seed, (1, 1, 1)) for seed in (0, 1)]
 
 
-def _make_3d_workload(count: int, is_prebuilt: bool) -> Workload:
-    """The peer is given each box's transform, or with `is_prebuilt` its finished mesh."""
+def _make_3d_workload(count: int) -> Workload:
+    """The peer's meshes are built beforehand."""
     a, b = _make_overlapping_3d_pairs(count)
     boxes = np.vstack([a, b]).astype(float)
     matrices = Rotation.from_quat(boxes[:, 6:]).as_matrix() * boxes[:, None, 3:6]
     transforms, cube = np.dstack([matrices, boxes[:, :3]]), Manifold.cube((1, 1, 1), True)
     volumes = boxes[:, 3:6].prod(1).reshape(2, -1).sum(0)
-    prebuilt = list(map(cube.transform, transforms))
+    meshes = list(map(cube.transform, transforms))
 
     def compute_manifold_iou() -> np.ndarray:
-        meshes = prebuilt if is_prebuilt else list(map(cube.transform, transforms))
         intersections = np.array([(meshes[i] ^ meshes[count + i]).volume() for i in range(count)])
         return intersections / (volumes - intersections)
 
@@ -94,8 +93,7 @@ def generate_cases() -> Iterator[Case]:
     yield Case("64-vertex polygon iou", 2000, _make_polygon_workload, 2000, 64)
     for count in 700, 16_000:
         yield Case("rotated giou loss and backward", count, _make_rotated_loss_workload, count)
-    yield Case("3-D iou, any rotation", 2000, _make_3d_workload, 2000, False)
-    yield Case("3-D iou, against prebuilt meshes", 2000, _make_3d_workload, 2000, True)
+    yield Case("3-D iou, any rotation", 2000, _make_3d_workload, 2000)
     yield Case("3-D iou loss and backward", 16_000, _make_3d_loss_workload, 16_000)
     yield Case("3-D iou matrix, sparse", (2000, 2000), _make_sparse_3d_workload, 2000)
 
