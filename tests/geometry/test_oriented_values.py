@@ -23,10 +23,11 @@ from tests.support.sweeps import mark_slow, mark_slow_except
 
 slow = pytest.mark.slow
 _OTHER_BACKENDS = [
-    *mark_slow(["fused", "operations", "interpreted", "chunked"]),
+    *mark_slow(["fused", "operations"]),
     pytest.param("cuda", marks=pytest.mark.cuda),
 ]
-# Each kernel of this shape takes seconds to compile, so the default run shares a few.
+# Each kernel of this shape takes seconds to compile, so the default run shares a few. Each launch
+# takes as long in Triton's interpreter, which has one test of its own.
 on_every_backend = pytest.mark.parametrize("backend", ["numpy", *_OTHER_BACKENDS], indirect=True)
 on_torch_backends = pytest.mark.parametrize("torch_backend", _OTHER_BACKENDS, indirect=True)
 TOLERANCES = {"float32": 2e-6, "float64": 1e-12}
@@ -177,11 +178,19 @@ def test_coincident_faces_count_half_each(backend):
 @on_every_backend
 def test_gradients_are_bounded_at_ties(backend):
     """Moving or growing a box by d changes IoU by at most 2 d over the side, along each axis."""
-    for a, b in make_pair_families(20).values():
-        gradients = backend.run(ik.iou.gradient, a, b, fmt=XYZW)
-        assert all(np.isfinite(x).all() for x in gradients)
-        assert (2.001 * (1 / a[:, 3:6]).sum(1) >= abs(gradients[:, :6]).T).all()
-        assert not backend.run(ik.iou.gradient, a, a, fmt=XYZW).any()
+    a, b = map(np.vstack, zip(*make_pair_families(20).values(), strict=True))
+    gradients = backend.run(ik.iou.gradient, a, b, fmt=XYZW)
+    assert np.isfinite(gradients).all()
+    assert np.all(abs(gradients[:, :6]).max(1) <= 2.001 * (1 / a[:, 3:6]).sum(1))
+    assert not backend.run(ik.iou.gradient, a, a, fmt=XYZW).any()
+
+
+@slow
+@pytest.mark.parametrize("backend", ["interpreted", "chunked"], indirect=True)
+def test_device_paths_match_the_cpu(backend):
+    a, b = map(np.vstack, zip(*make_pair_families(2).values(), strict=True))
+    for method in ik.iou.pairwise, ik.iou.gradient:
+        assert_allclose(backend.run(method, a, b, fmt=XYZW), method(a, b, fmt=XYZW), atol=1e-9)
 
 
 @pytest.mark.parametrize(

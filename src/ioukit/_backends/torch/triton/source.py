@@ -189,7 +189,10 @@ class KernelBuilder:
         nodes = sort_topologically(roots, lambda node: () if node in names else node.args)
         arguments = {x: f"x{i}" for i, x in enumerate(nodes) if x in names}
         body = copy.copy(self)
-        body.indent, body._lines, body._constant_shape = 1, [], "[]"
+        # The interpreter lacks `map_elementwise`, so it runs the function on whole blocks.
+        is_interpreted = triton.knobs.runtime.interpret
+        body.indent, body._lines = 1, []
+        body._constant_shape = self._constant_shape if is_interpreted else "[]"
         body_names = body._emit_steps(nodes, arguments)
         body.emit_line(f"return {', '.join(body_names[x] for x in roots)}")
         function = f"compute_element{len(self._functions)}"
@@ -200,7 +203,7 @@ class KernelBuilder:
         results = [f"result{len(self._functions)}_{i}" for i in range(len(roots))]
         operands = ", ".join(names[x] for x in arguments)
         expression = f"tl.map_elementwise(call_{function}, {operands})"
-        if triton.knobs.runtime.interpret:  # it lacks `map_elementwise`, and runs on whole blocks
+        if is_interpreted:
             expression = f"{function}({operands})"
         self.emit_line(f"{', '.join(results)} = {expression}")
         return names | dict(zip(roots, results, strict=True))
