@@ -6,7 +6,6 @@ import numpy as np
 
 from ioukit._backends import numpy as numpy_backend
 from ioukit._geometry.formats import Format, get_format
-from ioukit._geometry.formats.poses import PoseFormat
 from ioukit._measure.programs import Formula, get_pair_program, mark_constant
 
 _RELATIVE_SHIFTS = {"equal": 0, "disjoint": 2, "shifted": 0.25}
@@ -30,7 +29,7 @@ def _describe_reversed_scores(key: str, hex_values: tuple[str, ...], format_name
     """Return an empty string if equal shapes score highest."""
     fmt = get_format(format_name)
     # Axis-aligned boxes have the parts of all shapes but poses, and compile fast.
-    probe_name = fmt.name if isinstance(fmt, PoseFormat) else fmt.bounds_name
+    probe_name = fmt.name if fmt.keypoint_count else fmt.bounds_name
     try:
         program = get_pair_program(key, probe_name)
     except (AttributeError, ValueError):  # the formula requires another shape
@@ -38,7 +37,7 @@ def _describe_reversed_scores(key: str, hex_values: tuple[str, ...], format_name
     sides = np.array([8.0, 6.0, 4.0])[: fmt.dimensions]
     starts = sides + np.outer(list(_RELATIVE_SHIFTS.values()), sides)
     targets = np.hstack([starts, starts + sides])
-    if isinstance(fmt, PoseFormat):
+    if fmt.keypoint_count:
         keypoints = np.tile(np.c_[starts + sides / 2, np.ones(3)], fmt.keypoint_count)
         targets = np.c_[targets, np.full(3, sides.prod()), keypoints]
     parameters = tuple(map(float.fromhex, hex_values))

@@ -8,7 +8,6 @@ from typing import Any, Concatenate
 from weakref import WeakValueDictionary
 
 from ioukit._geometry.formats import FORMATS
-from ioukit._geometry.formats.poses import PoseFormat
 from ioukit._geometry.shape import NoMeaningError, Shape
 from ioukit._graph.autodiff import differentiate
 from ioukit._graph.lists import reduce_all, reduce_sum
@@ -174,7 +173,6 @@ def get_pair_program(
     numbers: their areas and their intersection.
     """
     formula, fmt = get_formula_by_key(key), FORMATS[fmt_name]
-    merge_fields = fmt.merge_fields if isinstance(fmt, PoseFormat) else list
 
     def compute_outputs(inputs: list[Record], parameters: Record) -> list[Record]:
         first, second, *weights = inputs
@@ -185,7 +183,7 @@ def get_pair_program(
 
         def mask_invalid(fields: Record) -> tuple[Record, Scalar]:
             """Replace non-finite and ignored shapes by zeros, and return a NaN marker too."""
-            is_valid = reduce_all(logical_all(map(is_finite, merge_fields(fields))))
+            is_valid = reduce_all(logical_all(map(is_finite, fmt.merge_fields(fields))))
             nan_marker = where(is_valid, 0, math.nan)
             if ignored is not None:
                 is_valid, nan_marker = is_valid & ~ignored, where(ignored, 0, nan_marker)
@@ -198,7 +196,7 @@ def get_pair_program(
         except NoMeaningError as requirement:
             raise fmt.make_unsupported_error(formula.name, requirement) from None
         has_box, is_comparable = True, not fmt.is_mask  # masks with equal fields may differ
-        if isinstance(fmt, PoseFormat):
+        if fmt.keypoint_count:
             # The edge cases of boxes apply only as far as the formula reads the boxes.
             has_box = reads_inputs(value, first[:4])
             is_comparable = not reads_inputs(value, [*first[4:], *second[4:]])
@@ -209,7 +207,7 @@ def get_pair_program(
         if is_comparable:
             is_equal = fmt.are_equal(a_fields, b_fields) & (a.size > 0)
             value = where(is_equal, stop_gradient(value), value)
-        sources = map(reduce_sum, [*merge_fields(first), *merge_fields(second)])
+        sources = map(reduce_sum, [*fmt.merge_fields(first), *fmt.merge_fields(second)])
         nan_marker = a.mark_invalid(a_marker) + b.mark_invalid(b_marker)
         value = propagate_nan(value, nan_marker, sources)
         return [[value if ignored is None else where(ignored, 0, weights[0][0] * value)]]

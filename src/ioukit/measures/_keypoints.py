@@ -1,7 +1,6 @@
 """Object keypoint similarity, and COCO's rule for a target with no labelled keypoint."""
 
 from ioukit._geometry.formats import Format
-from ioukit._geometry.formats.poses import PoseFormat
 from ioukit._geometry.pose import Keypoint, Pose, as_pose
 from ioukit._graph.scalar import as_number
 from ioukit._measure import Measure, get_measure, measure
@@ -70,7 +69,7 @@ def oks(
 def select_measure(measure: Measure | str | None, fmt: Format, default: Measure) -> Measure:
     """Return a call's measure. If it is omitted, that is OKS for poses and otherwise `default`."""
     if measure is None:
-        return oks if isinstance(fmt, PoseFormat) else default
+        return oks if fmt.keypoint_count else default
     return get_measure(measure)
 
 

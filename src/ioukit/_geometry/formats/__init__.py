@@ -96,6 +96,6 @@ def get_format(
     if not isinstance(name, str) or not (name in FORMATS or name in POSE_FORMATS):
         raise make_choice_error(argument, name, FORMATS, _FOREIGN_NAME_HINTS.get(str(name).lower()))
     fmt = FORMATS[name] if name in FORMATS else POSE_FORMATS[name]
-    if operation is not None:
+    if fmt.limitations and operation is not None:
         fmt.check_operation(operation)
     return fmt.specialize(shapes)

@@ -69,6 +69,7 @@ class Format(ABC):
     """The array shape that users get for the fields of `encode_shape`, if it is not flat."""
     is_list = False
     """Whether a shape is a list of records, whose length is known only at run time."""
+    keypoint_count = 0
     is_axis_aligned = False
     is_mask = False
     is_run_length = False
@@ -112,6 +113,10 @@ class Format(ABC):
     def convert_points(self, xp: Any, points: Any) -> Any:
         """Return (..., dimensions) points along the axes of the decoded shapes."""
         return points
+
+    def merge_fields(self, fields: Record) -> Record:
+        """Return numbers that are finite only if all fields are: for a wide record, fewer."""
+        return fields
 
     def are_equal(self, first: Record, second: Record) -> Scalar:
         return logical_all(x == y for x, y in zip(first, second, strict=True))

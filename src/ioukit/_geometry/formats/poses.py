@@ -63,7 +63,6 @@ class PoseFormat(base.Format):
         raise ValueError("fmt='pose' requires keypoints: use ik.make_poses")
 
     def merge_fields(self, fields: Record) -> Record:
-        """Return a few numbers that are finite only if all fields are."""
         return [*fields[:5], *(reroll_total(fields[start::3]) for start in (5, 6, 7))]
 
     def are_equal(self, first: Record, second: Record) -> Scalar:
