@@ -240,6 +240,12 @@ def test_an_invalid_data_yaml_is_an_error(tmp_path, config, message):
         evaluate_keypoints(tmp_path / "data.yaml", tmp_path / "text")
 
 
+def test_yolo_labels_with_an_ambiguous_keypoint_count_are_an_error(tmp_path):
+    (tmp_path / "a.txt").write_text("0 .5 .5 .2 .2 .45 .45 .5 .55 .55 .5\n")
+    with pytest.raises(ValueError, match=r"a.txt, line 1: .* could be 2 or 3 keypoints"):
+        evaluate_keypoints(tmp_path, [], truth_format="yolo-pose")
+
+
 def test_the_command_prints_the_ten_metrics(tmp_path):
     truth, results = make_pose_scene()
     paths = write_json(tmp_path, truth, results)

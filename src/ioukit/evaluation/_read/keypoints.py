@@ -61,8 +61,8 @@ def stack_keypoints(
     elif (truth := request.ground_truth) is not None and len(truth):
         keypoint_count, source = truth.extra_columns["keypoints"].shape[1], "the ground truth has"
     fitting = [x for x in widths if length == x * (keypoint_count or length // x)]
-    if len(fitting) > 1 and not np.isin(numbers[2::3], (0, 1, 2)).all():
-        fitting = [2]  # the third numbers are not visibility flags
+    if len(fitting) > 1 and request.has_scores and numbers[2::3].max() > 2:
+        fitting = [2]  # every third number is not a confidence
     width = max(fitting or widths)
     count = keypoint_count or length // width
     is_absent = (lengths == 0) & is_optional
@@ -73,6 +73,11 @@ def stack_keypoints(
         if keypoint_count or (fitting and count <= MAX_KEYPOINTS):
             expected = f"{width * count} numbers for {count} keypoints ({fields}), as {source}"
         raise ValueError(f"{locate(row)}: expected {expected}; got {lengths[row]} numbers")
+    if len(fitting) > 1 and not request.has_scores and not np.isin(numbers[2::3], (0, 1, 2)).all():
+        raise ValueError(
+            f"{locate(0)}: {length} numbers without visibility flags of 0, 1 or 2 could be "
+            f"{length // 3} or {length // 2} keypoints. Give a data.yaml with `kpt_shape`"
+        )
     keypoints = numbers.reshape(-1, count, width)
     if width == 2:  # as in Ultralytics, (0, 0) or a negative coordinate is not labelled
         is_labelled = ~(keypoints < 0).any(axis=2) & keypoints.any(axis=2)
