@@ -7,6 +7,7 @@ from ioukit._geometry import hull
 from ioukit._geometry.angle import RADIANS, Angle
 from ioukit._geometry.edges import (
     Edges,
+    Points,
     Window,
     compute_intersection_area,
     differentiate_intersection,
@@ -77,7 +78,7 @@ class Polygon(Shape):
         """Return the enclosing rotated box of minimum area. It takes quadratic time."""
         return self.fit_box(*hull.find_min_area_edge(self._vertices))
 
-    def fit_box(self, start: hull.Points, end: hull.Points) -> RotatedBox:
+    def fit_box(self, start: Points, end: hull.Points) -> RotatedBox:
         """Return the enclosing box that is parallel to a segment, with its angle in [-π/4, π/4]."""
         slope = hull.get_reduced_slope(start, end)
         slope = slope + total(map(_get_nan_marker, self._vertices))

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self, overload
 from ioukit._backends import get_backend
 from ioukit._backends.numpy import write_pairwise
 from ioukit._backends.pairwise import compute_pairwise
-from ioukit._geometry import Shape
 from ioukit._geometry.formats import AnyFormatName, Format, FormatName, get_format
+from ioukit._geometry.shape import Shape
 from ioukit._graph.scalar import Scalar
 from ioukit._measure import masks, matching, validation
 from ioukit._measure.calls import (

@@ -10,8 +10,8 @@ from types import FunctionType
 from typing import TypedDict
 from weakref import WeakValueDictionary
 
-from ioukit._geometry import Shape
 from ioukit._geometry.memoization import memoize_per_pair
+from ioukit._geometry.shape import Shape
 from ioukit._graph.scalar import Scalar, as_number
 from ioukit._measure.guards import Guard, latest_definition
 from ioukit._measure.parameters import Signature, get_signature

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ioukit._geometry import Shape
+from ioukit._geometry.shape import Shape
 from ioukit._graph.program import Record
 from ioukit._graph.scalar import Scalar
 from ioukit._measure.core import Measure

@@ -86,7 +86,8 @@ def merge_boxes(
         (array([[ 0.,  0.,  8.,  4.],
                [ 9.,  9., 10., 10.]]), array([0.9, 0.7]), array([0, 0, 1]))
     """
-    options = _validate_options(boxes, "merge_boxes", measure, fmt, threshold)
+    check_not_exporting(boxes, "merge_boxes")
+    options = validate_options("merge_boxes", boxes, measure, fmt, threshold)
     detections = validate_detections(boxes, scores, groups, options.fmt)
     backend, like = detections.source.backend, detections.source.a
     device_searcher, arrays = detections.prepare_search()
@@ -214,7 +215,8 @@ def fuse_boxes(
 
     _check_model_count(boxes, "boxes", None)
     backend, model_count = get_backend(boxes[0]), len(boxes)
-    options = _validate_options(boxes[0], "fuse_boxes", measure, fmt, threshold)
+    check_not_exporting(boxes[0], "fuse_boxes")
+    options = validate_options("fuse_boxes", boxes[0], measure, fmt, threshold)
     like, (boxes, scores, groups, strings), counts = _concatenate_models(
         backend, boxes, scores, groups, options.fmt
     )
@@ -251,13 +253,6 @@ def fuse_boxes(
         _wrap_result(backend, scores[order], like, score_dtype),
         labels if strings is None else np.array(strings, str)[codes],
     )
-
-
-def _validate_options(
-    boxes: Any, operation: str, measure: Measure | str, fmt: str, threshold: float
-) -> Options:
-    check_not_exporting(boxes, operation)
-    return validate_options(operation, boxes, measure, fmt, threshold)
 
 
 def _check_model_count(x: Any, name: str, expected: int | None) -> None:
