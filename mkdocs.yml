@@ -5,32 +5,35 @@ theme:
   features: [navigation.sections, content.code.copy]
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Guides:
+  - Start:
+      - tutorial.md
+      - migrating.md
+  - Train:
       - choosing-a-loss.md
-      - detector.md
+      - adapters.md
       - assignment.md
+      - detector.md
+      - pytorch.md
+      - writing-a-measure.md
+  - Predict:
       - nms.md
       - post-processing.md
+  - Evaluate:
+      - evaluation.md
+      - evaluation-files.md
+      - diagnosis.md
+      - labels.md
+  - Shapes:
+      - formats.md
       - masks.md
       - poses.md
       - 3d.md
-      - evaluation.md
-      - labels.md
-      - pytorch.md
-      - adapters.md
-      - migrating.md
-      - writing-a-measure.md
   - Reference:
       - reference.md
       - measures.md
-      - formats.md
-      - evaluation-files.md
-      - diagnosis.md
       - commands.md
-  - Internals:
-      - architecture.md
       - benchmarks.md
+      - architecture.md
 validation:
   omitted_files: warn
   unrecognized_links: warn
