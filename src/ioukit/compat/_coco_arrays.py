@@ -44,8 +44,11 @@ def compute_coco_arrays(
         columns = detections.image_indices, dataset.scores, (areas < low) | (areas > high)
         for k, score in enumerate(scores.by_class):
             if score.is_counted.any():
+                images, confidences, is_out_of_range = (x[score.detection_rows] for x in columns)
                 _sample_curves(
-                    *(x.take(score.detection_rows) for x in columns),
+                    images,
+                    confidences,
+                    is_out_of_range,
                     score.candidate_indices,
                     score.matched_objects,
                     score.is_counted,

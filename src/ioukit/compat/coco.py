@@ -418,7 +418,8 @@ def _copy_predictions(predictions: Any, iou_type: str) -> list[arrays.ImageArray
     empty: dict[str, Any] = {key: [], "labels": [], "scores": []}
     images = [{**(x or empty), "image_id": image_id} for image_id, x in predictions.items()]
     for image in images:
-        if iou_type == "segm" and hasattr(masks := image.get("masks"), "shape"):
+        masks: Any = image.get("masks")
+        if iou_type == "segm" and hasattr(masks, "shape"):
             image["masks"] = masks > 0.5 if get_backend(masks).is_float(masks) else masks
     columns = arrays.KEYPOINT_COLUMNS if iou_type == "keypoints" else {}
     copies = arrays.copy_images(images, "predictions", "detection", _get_format(iou_type), columns)

@@ -110,7 +110,7 @@ def _are_valid_boxes(boxes: Array, has_corners: bool) -> bool:
     is_valid = True
     for i in range(len(boxes)):
         for axis in range(2):
-            first, second = np.float64(boxes[i, axis]), np.float64(boxes[i, axis + 2])
+            first, second = boxes[i, axis], boxes[i, axis + 2]
             is_valid &= abs(first) <= MAX_COORDINATE
             is_valid &= (first if has_corners else 0.0) <= second <= MAX_COORDINATE
     return is_valid
