@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from PIL import Image
@@ -64,6 +65,16 @@ def test_each_outcome_has_its_outlines(fmt):
     assert [x.get_text() for x in ax.texts] == [f"{NAME} 0.90", f"{NAME} 0.80", NAME, NAME]
     assert ax.get_title() == "a\n1 true, 1 false, 2 missed (no image file)"
     assert ax.yaxis_inverted()
+
+
+def test_poses_have_their_labeled_keypoints():
+    keypoints = np.c_[np.linspace(10, 30, 17), np.linspace(10, 30, 17), np.arange(17) > 2]
+    truth = [{"image_id": "a", "boxes": OBJECTS[:1], "labels": [0], "keypoints": [keypoints]}]
+    detections = [truth[0] | {"keypoints": [keypoints[:, :2] + 30], "scores": [1]}]
+    ax = draw_axes(ik.evaluate(truth, detections, iou_type="keypoints"))
+    false, missed = (x.get_offsets() for x in ax.collections if isinstance(x, PathCollection))
+    assert false.tolist() == (keypoints[:, :2] + 30).tolist()
+    assert missed.tolist() == keypoints[3:, :2].tolist()
 
 
 def test_low_scores_are_drawn_on_request_or_without_scores():

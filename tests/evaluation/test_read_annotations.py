@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -76,6 +77,21 @@ def test_columns_are_read_only_and_keep_crowds_and_masks():
     assert ik.evaluate(dict(table), table, iou_type="segm", use_scores=False).summary["F1"] == 1
     with pytest.raises(ValueError, match="use_scores=False"):
         ik.evaluate(coco, table)
+
+
+def test_keypoints_are_a_column_that_tables_take(tmp_path):
+    inputs, rng = [make_coco(OBJECTS), make_coco(DETECTIONS)], np.random.default_rng(0)
+    for record in inputs[0]["annotations"] + inputs[1]["annotations"]:
+        x, y, w, h = record["bbox"]
+        points = [x, y] + np.linspace(0, 1, 17)[:, None] * [w, h] + rng.normal(size=(17, 2))
+        record["keypoints"] = np.c_[points, np.full(17, 2)].ravel().tolist()
+    expected = ik.evaluate(*inputs, iou_type="keypoints").summary
+    assert 0 < expected["AP"] < 1
+    truth, results = map(read_annotations, inputs)
+    assert results["keypoints"][0].ravel().tolist() == inputs[1]["annotations"][0]["keypoints"]
+    pd.DataFrame(results.to_dict()).to_csv(path := tmp_path / "results.csv")
+    for pair in (truth, results), (dict(truth), pl.DataFrame(results.to_dict())), (truth, path):
+        assert ik.evaluate(*pair, iou_type="keypoints").summary == pytest.approx(expected)
 
 
 def test_results_without_scores_and_errors():

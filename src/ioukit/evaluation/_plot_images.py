@@ -111,7 +111,7 @@ def draw_worst_images(
     painter = _Painter(result, [x["image"] for x in rows], image_directory, min_score, threshold)
     column_count = math.ceil(math.sqrt(len(rows) or 1))
     row_count = math.ceil(len(rows) / column_count) or 1
-    sheet = Figure(figsize=(5 * column_count, 4.2 * row_count + 0.4), layout="constrained")
+    sheet = Figure(figsize=(5 * column_count, 4.4 * row_count + 0.4), layout="constrained")
     handles = {}
     for index in range(len(rows)):
         ax = sheet.add_subplot(row_count, column_count, index + 1)

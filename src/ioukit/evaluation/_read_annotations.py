@@ -21,6 +21,12 @@ from ioukit.evaluation._read.segmentations import rasterize_shapes
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
 from ioukit.evaluation._score.kitti import KITTI
 
+_KEYPOINT_COUNTS = (
+    "pose_rows",
+    "objects_with_unscored_keypoints",
+    "detections_with_unscored_keypoints",
+)
+
 
 def read_annotations(
     source: Source,
@@ -81,6 +87,8 @@ def read_annotations(
     counts, other_types = readable[0].counts, []
     if iou_type is None and (readable[0].has_masks or counts["polygon_rows"]):
         other_types.append("segm")
+    if iou_type is None and any(counts[key] for key in _KEYPOINT_COUNTS):
+        other_types.append("keypoints")
     for name in other_types:
         variants |= _read_variants([replace(x, iou_type=name) for x in requests])
     if image_sizes is not None:
@@ -132,10 +140,10 @@ def _convert_to_pixels(annotations: Annotations, iou_type: str) -> Annotations:
     sizes = annotations.image_sizes[annotations.image_indices]
     if np.isnan(sizes).any():
         return annotations
-    shapes = annotations.shapes.scale(sizes)
+    annotations = annotations.convert_to_pixels(sizes)
     if iou_type == "segm":
-        shapes = rasterize_shapes(shapes, sizes, annotations.locate)
-    return replace(annotations, shapes=shapes, is_normalized=False)
+        annotations.shapes = rasterize_shapes(annotations.shapes, sizes, annotations.locate)
+    return annotations
 
 
 def _build_columns(variants: Variants) -> tuple[dict[str, Array], str, bool]:
@@ -162,6 +170,8 @@ def _build_columns(variants: Variants) -> tuple[dict[str, Array], str, bool]:
     for annotations in readable.values():
         if annotations.shapes.masks is not None and "masks" not in columns:
             columns["masks"] = np.array(list_records(annotations.shapes.masks), object)
+        if "keypoints" in annotations.extra_columns and "keypoints" not in columns:
+            columns["keypoints"] = annotations.extra_columns["keypoints"].copy()
     if first.areas is not None and (first.areas != NO_AREA).any():
         columns["area"] = np.where(first.areas == NO_AREA, np.nan, first.areas)
     flags = {"iscrowd": first.is_crowd, "difficult": first.is_difficult, "ignore": first.is_ignored}

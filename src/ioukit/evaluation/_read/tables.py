@@ -21,6 +21,7 @@ from ioukit.evaluation._data.annotations import (
 from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, Shapes
 from ioukit.evaluation._read.csv_table import CsvTable
 from ioukit.evaluation._read.files import Input, strip_image_extension
+from ioukit.evaluation._read.keypoints import stack_keypoints
 from ioukit.evaluation._read.table_columns import (
     Table,
     count_known_names,
@@ -72,7 +73,10 @@ def read_table(request: Input) -> Annotations:
     if request.has_scores:
         annotations = convert_to_detections(annotations)
         annotations.scores, annotations.lists_all_images = _read_scores(table, is_shape), True
-    _read_optional_columns(table, annotations, np.flatnonzero(is_shape))
+    rows = np.flatnonzero(is_shape)
+    if request.iou_type == "keypoints" and "keypoints" in table.fields and len(rows):
+        annotations.extra_columns["keypoints"] = _read_keypoints(table, request, annotations, rows)
+    _read_optional_columns(table, annotations, rows)
     request.progress(f"Reading {request.name}", 1, 1)
     return annotations
 
@@ -194,13 +198,14 @@ def _read_shapes(table: Table, request: Input) -> tuple[Shapes, Array, bool]:
             f"its coordinates, as 'xywh' or 'xyxy-relative' do; got {declared!r}"
         )
     fields, layout = table.fields, None
-    if request.iou_type == "bbox":
+    is_mask = request.iou_type == "segm"
+    if not is_mask:
         layout = _find_layout(table, fmt)
     # Unless they are the sides of the box, these are the image's.
     for side in {"width", "height"} & fields.keys():
         fields.setdefault(f"image_{side}", fields.pop(side))
     if layout is None:
-        return *_read_nested_shapes(table, request.iou_type, fmt), is_normalized
+        return *_read_nested_shapes(table, "masks" if is_mask else "boxes", fmt), is_normalized
     names = layout.fields.split()
     description = ", ".join(map(table.get_name, names))
     if fmt not in layout.formats and (declared or len(layout.formats) > 1):
@@ -250,11 +255,10 @@ def _find_layout(table: Table, fmt: str | None) -> _Layout | None:
     return layout
 
 
-def _read_nested_shapes(table: Table, iou_type: str, fmt: str | None) -> tuple[Shapes, Array]:
+def _read_nested_shapes(table: Table, field: str, fmt: str | None) -> tuple[Shapes, Array]:
     """Read a column that has all the coordinates of a shape, or its run lengths, in each row."""
-    field = {"bbox": "boxes", "segm": "masks"}.get(iou_type, iou_type)
     if field not in table.fields:
-        raise _make_column_error(table, f"a column named {field}, for iou_type={iou_type!r}")
+        raise _make_column_error(table, f"a column named {field}")
     cells = table.get_values(field)
     is_shape = np.array(
         [len(x) if hasattr(x, "__len__") else not is_missing(x) for x in cells], bool
@@ -274,10 +278,7 @@ def _read_nested_shapes(table: Table, iou_type: str, fmt: str | None) -> tuple[S
     shape_format, arrays = FORMATS[fmt or "xyxy"], [np.empty(0)]
     count = shape_format.field_count
     for row in rows:
-        try:
-            values = np.asarray(cells[row], float).ravel()
-        except (TypeError, ValueError):
-            values = np.empty(0)
+        values = _flatten_cell(cells[row])
         is_valid = len(values) >= 6 and len(values) % 2 == 0
         if (
             not (is_valid if shape_format.is_list else len(values) == count)
@@ -289,6 +290,23 @@ def _read_nested_shapes(table: Table, iou_type: str, fmt: str | None) -> tuple[S
         arrays.append(values)
     lengths = np.array(list(map(len, arrays[1:])), np.int64)
     return Shapes.from_flat(fmt or "xyxy", np.concatenate(arrays), lengths), is_shape
+
+
+def _flatten_cell(cell: Any) -> Array:
+    """Return the numbers in nested lists, or none if there is anything else."""
+    try:
+        return np.asarray(cell, float).ravel()
+    except (TypeError, ValueError):
+        return np.empty(0)
+
+
+def _read_keypoints(table: Table, request: Input, annotations: Annotations, rows: Array) -> Array:
+    """Read lists of x, y and visibility, flat or nested, or lists of (x, y)."""
+    cells = table.get_values("keypoints")
+    arrays = [_flatten_cell(cells[row]) for row in rows]
+    lengths = np.array(list(map(len, arrays)))
+    width = 2 if lengths[0] and np.shape(cells[rows[0]])[1:] == (2,) else 3
+    return stack_keypoints(np.concatenate(arrays), lengths, request, annotations.locate, [width])
 
 
 def _read_scores(table: Table, is_shape: Array) -> Array:
@@ -306,7 +324,7 @@ def _read_optional_columns(table: Table, annotations: Annotations, rows: Array) 
     """A missing flag is false, and a missing area is the shape's."""
     fields, kind = table.fields, "objects" if annotations.scores is None else "detections"
     annotations.has_masks = "masks" in fields
-    if "keypoints" in fields:
+    if "keypoints" in fields and "keypoints" not in annotations.extra_columns:
         annotations.counts[f"{kind}_with_unscored_keypoints"] = len(rows)
     if "angle" in fields and annotations.shapes.fmt not in (*_ROTATED_FORMATS, "polygon"):
         is_rotated = abs(table.get_numbers("angle")[rows]) > 0
