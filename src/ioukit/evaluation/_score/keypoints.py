@@ -62,7 +62,7 @@ class KeypointProtocol(CocoProtocol):
             columns, extents = dict(instances.extra_columns), getattr(boxes, kind)
             keypoints = columns.pop("keypoints", np.empty(0)).reshape(len(instances), 3 * count)
             poses = np.column_stack([extents.bounds[:, :4], areas, keypoints])
-            if np.isnan(poses.sum()):  # clear NaN in unlabelled keypoints
+            if np.isnan(poses).any():  # clear NaN in unlabelled keypoints
                 poses = make_poses(keypoints.reshape(-1, count, 3), boxes=poses[:, :4], areas=areas)
             instances.shapes, instances.extra_columns = Shapes(f"pose{count}", poses), columns
             _check_units(kind, poses, extents.areas)
@@ -94,13 +94,11 @@ class KeypointProtocol(CocoProtocol):
         return metrics
 
 
-COCO_KEYPOINTS = KeypointProtocol(
-    **vars(COCO)
-    | {
-        "max_detections": 20,
-        "extra_columns": KEYPOINT_COLUMNS,
-        "area_ranges": {size: x for size, x in COCO.area_ranges.items() if size != "s"},
-    }
+COCO_KEYPOINTS = replace(
+    KeypointProtocol(**vars(COCO)),
+    max_detections=20,
+    extra_columns=KEYPOINT_COLUMNS,
+    area_ranges={size: x for size, x in COCO.area_ranges.items() if size != "s"},
 )
 
 
