@@ -10,10 +10,12 @@ ADVICE = "run python -m tests.support.support_tables"
 
 
 def test_every_pair_listed_as_unsupported_raises_the_same_kind_of_error():
-    rows = tables.find_table("Operation").splitlines()[2:]
-    for row, operation in zip(rows, tables.OPERATIONS.values(), strict=True):
-        for cell, column in zip(row[2:-2].split(" | ")[1:], tables.COLUMNS.values(), strict=True):
-            if cell == tables.UNSUPPORTED and "distance" not in row:  # that one compiles first
+    rows = [row[2:-2].split(" | ") for row in tables.find_table("Operation").splitlines()[2:]]
+    cells_by_name = {name: cells for names, *cells in rows for name in names.split(", ")}
+    assert cells_by_name.keys() == tables.OPERATIONS.keys(), ADVICE
+    for name, operation in tables.OPERATIONS.items():
+        for cell, column in zip(cells_by_name[name], tables.COLUMNS.values(), strict=True):
+            if cell == tables.UNSUPPORTED and "distance" not in name:  # that one compiles first
                 assert not tables.is_supported(operation, *column), ADVICE
 
 

@@ -32,8 +32,9 @@ INTRODUCTION = """\
 
 # Measures
 
-A measure's loss is 1 minus its value. Each has the calls, options and edge cases of the
-[reference](reference.md). To add your own, see [Writing a measure](writing-a-measure.md).
+Select a variant of IoU, and set its parameters. Each has the same calls and
+[edge cases](reference.md#edge-cases), and its loss is 1 minus its value. You can also
+[write your own](writing-a-measure.md).
 
 ```python
 >>> import ioukit as ik
@@ -49,13 +50,11 @@ np.float64(0.4165)
 
 {table}
 
-- A range's lower end is the `low` that the square and log modes rescale by. It is a bound, which
-  the measure need not reach. Where none is declared, those modes are refused.
+- The square and log modes rescale by the range's lower bound, and refuse a measure without one.
 - A measure that is *only a loss* does not rank pairs, so NMS, matching and evaluation refuse it.
 - A *surrogate* is not an overlap: it compares the boxes as Gaussians. Disjoint boxes score above 0,
   and a square's angle has no effect.
-- Kernels take parameters at run time, so a new value compiles nothing. A parameter marked ‡ has one
-  faster kernel for its default, and one for all other values.
+- A new parameter value compiles nothing, except that a default marked ‡ has its own, faster kernel.
 
 ## Notation
 
@@ -129,9 +128,9 @@ def _format_docstring(docstring):
     for block in inspect.cleandoc(docstring).split("\n\n"):
         if block.startswith("    "):
             blocks.append(f"```text\n{textwrap.dedent(block)}\n```")
-        elif block.startswith(("Args:", "Returns:", "References:")):
+        elif block.startswith(("Args:", "References:")):
             blocks.append(_format_list(block))
-        elif not block.startswith((">>>", "Examples:", "Methods:")):
+        elif not block.startswith((">>>", "Examples:", "Methods:", "Returns:")):
             blocks.append(re.sub("^(Source:|Other implementations:)", r"**\1**", block))
     return "\n\n".join(blocks)
 

@@ -77,13 +77,13 @@ OPERATIONS = {
     "`soft_nms`": ik.soft_nms,
     "`padded_nms`": lambda x, scores, fmt: ik.padded_nms(_make_batch(x), scores[None], fmt=fmt),
     "`cluster_nms`": ik.cluster_nms,
-    "`cluster_nms`, `distance`": partial(ik.cluster_nms, distance=True),
-    "`cluster_nms`, `weighted`": partial(ik.cluster_nms, weighted=True),
+    "`cluster_nms(distance=True)`": partial(ik.cluster_nms, distance=True),
+    "`cluster_nms(weighted=True)`": partial(ik.cluster_nms, weighted=True),
     "`merge_boxes`": ik.merge_boxes,
     "`fuse_boxes`": lambda x, scores, fmt: ik.fuse_boxes([x], [scores], fmt=fmt),
     "`match_boxes`": lambda x, scores, fmt: ik.match_boxes(x, x, fmt=fmt),
-    "`match_hungarian`": partial(_match_hungarian, l1_weight=0),
-    "`match_hungarian`, `l1_weight`": partial(_match_hungarian, l1_weight=1),
+    "`match_hungarian(l1_weight=0)`": partial(_match_hungarian, l1_weight=0),
+    "`match_hungarian(l1_weight=1)`": partial(_match_hungarian, l1_weight=1),
     "`assign_task_aligned`": _assign_task_aligned,
     "`contains_points`": lambda x, scores, fmt: ik.contains_points(
         x, _make_points(scores, fmt), fmt=fmt
@@ -154,7 +154,12 @@ def _has_part(read_part, fmt):
 
 
 def _format_table(title, rows):
-    lines = [[title, *COLUMNS], ["---"] * (1 + len(COLUMNS)), *rows]
+    """Format a Markdown table, in which rows with equal cells are merged."""
+    names_by_cells = {}
+    for name, *cells in rows:
+        names_by_cells.setdefault(tuple(cells), []).append(name)
+    lines = [[title, *COLUMNS], ["---"] * (1 + len(COLUMNS))]
+    lines += [[", ".join(names), *cells] for cells, names in names_by_cells.items()]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
