@@ -53,6 +53,7 @@ def convert_to_sizes(frame, names, is_centred=False):
     [
         lambda x: x,
         lambda x: x.convert_dtypes(),
+        lambda x: x.assign(**{"class": ["ze\u0300bre", *x["class"][1:]]}),
         lambda x: x.astype({"class": "category"}).set_index(x.index[::-1]),
         lambda x: x.rename(columns=str.upper).assign(width=WIDTH, height=HEIGHT, note="x"),
         lambda x: x.set_axis(

@@ -18,6 +18,7 @@ from ioukit.evaluation._data.annotations import (
     format_option,
     format_sample,
 )
+from ioukit.evaluation._data.names import normalize_unicode
 from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, Shapes
 from ioukit.evaluation._read.csv_table import CsvTable
 from ioukit.evaluation._read.files import Input, strip_image_extension
@@ -170,7 +171,7 @@ def _set_classes(annotations: Annotations, names: Any, ids: Any) -> None:
     if (names is None or ids is None) and _are_integers(keys):
         distinct = annotations.class_ids = sorted(keys)
     elif names is None or ids is None:
-        keys = list(map(str, keys))
+        keys = list(map(normalize_unicode, keys))
         distinct = annotations.class_names = sorted(set(keys))
     else:
         keys, names, distinct = ids, list(map(str, names)), ids
