@@ -162,6 +162,7 @@ MIXED = REJECTED | {"objects_rejected": 3, "polygon_rows": 2}
         ("images", "b.png", 64, "0 .5 .5 -.001 .2", 1, REJECTED),
         ("images", "b.png", 64, "0 nan .5 .3 .2", 1, REJECTED),
         ("images", "b.png", 64, BOX + POLYGONS, 1, MIXED),
+        ("images", "b.png", 64, "1 .5 .5 .3 .2", 1, REJECTED),
     ],
 )
 def test_data_yaml_has_the_objects_that_ultralytics_loads(
@@ -178,6 +179,26 @@ def test_data_yaml_has_the_objects_that_ultralytics_loads(
     ]
     result = ik.evaluate(tmp_path / "data.yaml", results)
     assert (result.per_class["cat"]["objects"], result.counts) == (object_count, counts)
+
+
+@pytest.mark.parametrize("byte_count", [0, 20, 60, None])
+def test_an_unreadable_image_is_rejected_unless_all_are(tmp_path, byte_count):
+    config, predictions, _ = write_dataset(tmp_path, "yolo", "val: val.txt")
+
+    def damage_image(name):
+        path = tmp_path / f"images/val/{name}.png"
+        path.unlink() if byte_count is None else path.write_bytes(path.read_bytes()[:byte_count])
+
+    expected = ik.evaluate(config, predictions, images=["café.v1", "c", "d"])
+    damage_image("b")
+    result = ik.evaluate(config, predictions)
+    assert (result.summary, result.counts["images_rejected"]) == (expected.summary, 1)
+    assert result.counts["objects_rejected"] == len(OBJECTS["b"])
+    assert "b" not in ik.evaluation.read_annotations(config)["image"]
+    for name in "café.v1", "c", "d":
+        damage_image(name)
+    with pytest.raises(ValueError, match=r"\.png: expected an image file"):
+        ik.evaluate(config, predictions)
 
 
 @pytest.mark.parametrize(("keypoint", "image_count"), [("1.2 .5 2", 1), ("1.2 -1 0", 2)])

@@ -144,13 +144,15 @@ def read_image_size(path: Path) -> Size:
     pillow = _import_optional("PIL.Image", "pillow", f"Reading the size of {path}")
     try:
         with pillow.open(path) as image:
-            orientation = image.getexif().get(pillow.ExifTags.Base.Orientation)
-            if orientation not in _TRANSPOSING_ORIENTATIONS:  # no need to decode the pixels
+            # The PNG plugin's own method would decode the pixels.
+            orientation = pillow.Image.getexif(image).get(pillow.ExifTags.Base.Orientation)
+            if orientation not in _TRANSPOSING_ORIENTATIONS:
+                image.verify()
                 return image.width, image.height
             # Pillow's TIFF plugin applies the orientation itself, and its other plugins do not.
             oriented = importlib.import_module("PIL.ImageOps").exif_transpose(image)
             return oriented.width, oriented.height
     except pillow.DecompressionBombError as error:
         raise ValueError(f"{path}: {error} List its size in a CSV file") from None
-    except pillow.UnidentifiedImageError:
-        raise ValueError(f"{path}: expected an image file that Pillow can read") from None
+    except (OSError, SyntaxError) as error:  # a damaged PNG raises either
+        raise ValueError(f"{path}: expected an image file that Pillow can read; {error}") from None

@@ -78,15 +78,23 @@ class YoloDataset:
         annotations.image_indices = labeled.take(annotations.image_indices)
         is_rejected = sizes.min(axis=1) < _MIN_IMAGE_SIDE
         is_valid = self._find_valid_rows(annotations, *table.get_numbers())
+        class_count, class_ids = self._count_classes(), annotations.class_ids or []
+        is_valid &= np.less(class_ids, class_count)[annotations.class_indices]
         is_rejected[annotations.image_indices[~is_valid]] = True
         if is_rejected.all():
             location = self._path if is_valid.all() else annotations.locate(int(is_valid.argmin()))
             raise ValueError(
                 f"{location}: Ultralytics rejects every image. Expected normalized coordinates, "
-                "from 0 to 1, files that do not mix boxes and polygons, and images of a type that "
-                f"it reads, with sides of {_MIN_IMAGE_SIDE} pixels or more"
+                "from 0 to 1, class numbers that have a name, counted from 0, files that do not "
+                "mix boxes and polygons, and images of a type that it reads, with sides of "
+                f"{_MIN_IMAGE_SIDE} pixels or more"
             )
-        annotations = _drop_repeated_rows(annotations, *table.get_numbers())
+        is_kept = ~is_rejected[annotations.image_indices]
+        rows = _find_distinct_rows(annotations, *table.get_numbers())
+        annotations = annotations.take(rows[is_kept[rows]])
+        annotations.class_ids = [x for x in class_ids if x < class_count]  # they ascend
+        annotations.counts["objects_rejected"] = int((~is_kept).sum())
+        annotations.counts["objects_repeated"] = int(is_kept.sum()) - len(annotations)
         annotations.rejected_images = frozenset(compress(names, is_rejected))
         annotations.counts["images_without_labels"] = int((~np.delete(is_rejected, labeled)).sum())
         annotations.counts["images_repeated"] = self._repeated_count
@@ -94,6 +102,17 @@ class YoloDataset:
         if class_names is None and "names" in self._config:
             class_names = self._path
         return apply_class_names(annotations, class_names, "truth")
+
+    def _count_classes(self) -> float:
+        """Return the file's number of classes, or infinity if the user names them."""
+        names, count = self._config.get("names"), str(self._config.get("nc"))
+        if self._request.class_names is not None:
+            return np.inf
+        if isinstance(names, dict):
+            return max((int(key) + 1 for key in names if key.isdecimal()), default=np.inf)
+        if isinstance(names, list):
+            return len(names)
+        return int(count) if count.isdecimal() else np.inf
 
     def _find_valid_rows(self, annotations: Annotations, numbers: Array, lengths: Array) -> Array:
         """Return whether Ultralytics' loader accepts each row, given the rows' own numbers."""
@@ -173,12 +192,17 @@ class YoloDataset:
         return labels
 
     def _read_sizes(self) -> Array:
-        """Return 0 for a file type that Ultralytics does not read."""
-        sizes = np.zeros((len(self._images), 2))
+        """Return 0 for a file that Ultralytics cannot read."""
+        sizes, errors = np.zeros((len(self._images), 2)), []
         for index, path in enumerate(self._images.values()):
-            if _IMAGE_SUFFIX.fullmatch(path.suffix):
-                sizes[index] = metadata.read_image_size(path)
+            try:
+                if _IMAGE_SUFFIX.fullmatch(path.suffix):
+                    sizes[index] = metadata.read_image_size(path)
+            except (OSError, ValueError) as error:
+                errors.append(error)
             self._request.progress("Reading image sizes", index + 1, len(sizes))
+        if errors and not sizes.any():
+            raise errors[0]
         return sizes
 
 
@@ -198,13 +222,11 @@ def _list_entry(path: Path) -> list[Path]:
     ]
 
 
-def _drop_repeated_rows(annotations: Annotations, numbers: Array, lengths: Array) -> Annotations:
+def _find_distinct_rows(annotations: Annotations, numbers: Array, lengths: Array) -> Array:
     """Ultralytics' loader keeps one of several identical rows. Equal bounds are not enough."""
     content, ends = numbers.astype(np.float32).tobytes(), 4 * lengths.cumsum()
     columns = annotations.image_indices, annotations.class_indices, ends - 4 * lengths, ends
     first_rows: dict[tuple[int, int, bytes], int] = {}
     for row, (image, label, start, end) in enumerate(np.column_stack(columns).tolist()):
         first_rows.setdefault((image, label, content[start:end]), row)
-    distinct = annotations.take(np.array(list(first_rows.values()), np.int64))
-    distinct.counts["objects_repeated"] = len(annotations) - len(distinct)
-    return distinct
+    return np.array(list(first_rows.values()), np.int64)
