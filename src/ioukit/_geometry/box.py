@@ -27,10 +27,6 @@ class Box(Shape):
         return [interval.length for interval in self._collapsed]
 
     @property
-    def signed_sides(self) -> list[Scalar]:
-        return [interval.length for interval in self.intervals]
-
-    @property
     def aspect(self) -> tuple[Scalar, Scalar]:
         if len(self.intervals) != 2:
             return super().aspect

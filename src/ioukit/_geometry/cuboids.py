@@ -10,7 +10,7 @@ and rounded at the cube's scale, so the error is relative to the smaller box's v
 """
 
 from collections.abc import Iterator
-from itertools import pairwise, product
+from itertools import pairwise, product, starmap
 from typing import NamedTuple
 
 from ioukit._geometry.vectors import Axes, Vector, dot, roll_vector
@@ -247,11 +247,8 @@ def _integrate_ramp(planes: _FacePlanes, side: int, vertices: list[Point]) -> Sc
         return clamped, excess, run * (x_low + (0.5 * slope) * run) + excess, t
 
     terms = []
-    for start, end in pairwise([vertices[-1], *vertices]):
-        (s0, excess0, g0, t0), (s1, excess1, g1, t1) = (
-            describe_vertex(*start),
-            describe_vertex(*end),
-        )
+    described = starmap(describe_vertex, [vertices[-1], *vertices])
+    for (s0, excess0, g0, t0), (s1, excess1, g1, t1) in pairwise(described):
         inside, outside = abs(s1 - s0), excess0 + excess1
         moment = excess0 * excess1 + inside * (0.5 * outside + (1 / 6) * inside)
         error = divide(inside, (inside + outside) + TINY) * moment * slope

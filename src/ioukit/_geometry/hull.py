@@ -68,9 +68,9 @@ class HullVertices(NamedTuple):
         return dx, dy
 
 
-def attach_gradient(points: Points, derivatives: Points) -> Scalar:
-    """Return 0, with `derivatives` as its gradient with respect to `points`."""
-    return reduce_sum(total(map(custom_gradient, points, derivatives)))
+def attach_gradient(coordinates: Sequence[Scalar], derivatives: Sequence[Scalar]) -> Scalar:
+    """Return 0, with `derivatives` as its gradient with respect to the lists `coordinates`."""
+    return reduce_sum(total(map(custom_gradient, coordinates, derivatives)))
 
 
 def find_hull(point_lists: Sequence[Points]) -> list[HullVertices]:

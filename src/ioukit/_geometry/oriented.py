@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import product as cartesian_product
+from itertools import product
 from typing import Self
 
 from ioukit._geometry import cuboids
 from ioukit._geometry.angle import RADIANS, Angle
 from ioukit._geometry.box import Box, compute_size
 from ioukit._geometry.interval import Interval, get_enclosing_length
-from ioukit._geometry.rotated import YawBox3D, get_offset, project_on_axes
+from ioukit._geometry.rotated import YawBox3D, are_distant, get_offset, project_on_axes
 from ioukit._geometry.shape import Enclosure, Shape
-from ioukit._geometry.vectors import (
-    IDENTITY,
-    Axes,
-    Vector,
-    dot,
-    normalize_vector,
-    select_vector,
-)
+from ioukit._geometry.vectors import IDENTITY, Axes, Vector, dot, normalize_vector, select_vector
 from ioukit._graph.math import atan2
 from ioukit._graph.scalar import (
     ZERO,
@@ -26,7 +19,6 @@ from ioukit._graph.scalar import (
     Value,
     downcast,
     logical_all,
-    logical_any,
     maximum,
     minimum,
     stop_gradient,
@@ -46,7 +38,7 @@ class OrientedBox3D(Shape):
     """The (w, x, y, z) that it was decoded from, which conversions keep as it is."""
 
     def __init__(self, centre: Vector, signed_sides: Vector, frame: Axes) -> None:
-        self._centre, self._signed_sides, self.frame = centre, signed_sides, frame
+        self.intervals, self.frame = list(map(Interval.from_centre, centre, signed_sides)), frame
         self._half_sides = [0.5 * upcast(side) for side in self.sides]
 
     @classmethod
@@ -59,40 +51,23 @@ class OrientedBox3D(Shape):
         if isinstance(shape, YawBox3D):
             (cos, sin), zero = shape.angle.compute_cos_sin(), upcast(ZERO)
             frame = [[cos, sin, zero], [0 - sin, cos, zero], IDENTITY[2]]
-        return cls([x.centre.rounded() for x in shape.intervals], shape.signed_sides, frame)
+        return cls(shape.centre, shape.signed_sides, frame)
 
     @property
     def size(self) -> Scalar:
         return compute_size(self.sides)
 
     @property
-    def sides(self) -> list[Scalar]:
-        return [where(side < 0, 0, side) for side in self._signed_sides]
-
-    @property
-    def signed_sides(self) -> list[Scalar]:
-        return list(self._signed_sides)
-
-    @property
-    def centre(self) -> list[Scalar]:
-        return list(self._centre)
-
-    @property
     def bounds(self) -> list[Interval]:
         lengths = [downcast(2 * self._get_radius(x)) for x in zip(*self.frame, strict=True)]
-        return list(map(Interval.from_centre, self._centre, lengths))
+        return list(map(Interval.from_centre, self.centre, lengths))
 
     @property
     def corners(self) -> list[Vector]:
         """The eight corners, in the order of `CORNER_SIDES`."""
-        rows = list(zip(*self.frame, strict=True))
-        return [
-            [
-                x + dot(row, self._get_local_corner(sides))
-                for x, row in zip(self._centre, rows, strict=True)
-            ]
-            for sides in CORNER_SIDES
-        ]
+        rows = list(zip(self.centre, zip(*self.frame, strict=True), strict=True))
+        local_corners = map(self._get_local_corner, CORNER_SIDES)
+        return [[x + dot(row, corner) for x, row in rows] for corner in local_corners]
 
     def find_min_yaw_box(self) -> YawBox3D:
         """Return the smallest box around this one that rotates only about z.
@@ -110,11 +85,11 @@ class OrientedBox3D(Shape):
                 is_smaller = candidate[0] * candidate[1] < (1 - 1e-12) * best[0] * best[1]
                 candidate = list(select_vector(is_smaller, candidate, best))
             best = candidate
-        footprint = map(Interval.from_centre, self._centre[:2], best[:2])
+        footprint = map(Interval.from_centre, self.centre[:2], best[:2])
         return YawBox3D([*footprint, self.bounds[2]], Angle(atan2(best[3], best[2]), RADIANS))
 
     def scaled(self, factor: Value) -> Self:
-        return type(self)(self._centre, [side * factor for side in self._signed_sides], self.frame)
+        return type(self)(self.centre, [side * factor for side in self.signed_sides], self.frame)
 
     def project_on_normals(self, other: Self) -> list[tuple[Interval, Interval]]:
         return [*self._project_on_own_axes(other), *other._project_on_own_axes(self)]
@@ -124,19 +99,12 @@ class OrientedBox3D(Shape):
         return logical_all(abs(offset) < self.mark_invalid(half) for offset, half in offsets)
 
     def intersection(self, other: Self) -> Scalar:
-        # The margin far exceeds rounding errors: this test only saves work.
-        is_distant = logical_any(
-            abs(offset) > 0.501 * a.length + 0.501 * b.length
-            for offset, a, b in zip(
-                self.centre_offset(other), self.bounds, other.bounds, strict=True
-            )
-        )
         is_larger = self.size > other.size
         small, large = self._select(is_larger, other), other._select(is_larger, self)
-        offset = [-x for x in large._convert_to_local(small._centre)]
+        offset = [-x for x in large._convert_to_local(small.centre)]
         axes = small._get_relative_axes(large)
         pair = cuboids.Pair(small._half_sides, large._half_sides, axes, offset)
-        fraction = cuboids.compute_covered_fraction(pair, is_distant)
+        fraction = cuboids.compute_covered_fraction(pair, are_distant(self, other))
         return where(is_larger, other.size, self.size) * fraction
 
     def enclosure(self, other: Self) -> Enclosure:
@@ -146,18 +114,18 @@ class OrientedBox3D(Shape):
         return Enclosure(volume, self._compute_diameter_squared(other))
 
     def centre_offset(self, other: Self) -> list[Scalar]:
-        return [downcast(a - b) for a, b in zip(self._centre, other._centre, strict=True)]
+        return [downcast(a - b) for a, b in zip(self.centre, other.centre, strict=True)]
 
     def _compute_diameter_squared(self, other: Self) -> Scalar:
         """Return the largest squared distance between two of the 16 corners."""
-        centre = list(map(downcast, self._convert_to_local(other._centre)))
+        centre = list(map(downcast, self._convert_to_local(other.centre)))
         half_sides = [list(map(downcast, box._half_sides)) for box in (self, other)]
         edges = [
             [downcast(x) * half for x in axis]
             for axis, half in zip(self._get_relative_axes(other), half_sides[1], strict=True)
         ]
         distances = [4 * dot(x, x) for x in half_sides]
-        for signs in cartesian_product((-1, 1), repeat=3):
+        for signs in product((-1, 1), repeat=3):
             corner = [
                 x + total(edge[i] * s for edge, s in zip(edges, signs, strict=True))
                 for i, x in enumerate(centre)
@@ -168,7 +136,7 @@ class OrientedBox3D(Shape):
 
     def _select(self, condition: Scalar, other: Self) -> Self:
         """Return `other` where the condition holds, and this box elsewhere."""
-        vectors = [[box._centre, box._signed_sides, *box.frame] for box in (other, self)]
+        vectors = [[box.centre, box.signed_sides, *box.frame] for box in (other, self)]
         centre, sides, *frame = (select_vector(condition, *x) for x in zip(*vectors, strict=True))
         return type(self)(centre, sides, frame)
 
@@ -180,7 +148,7 @@ class OrientedBox3D(Shape):
         return dot(self._half_sides, list(map(abs, direction)))
 
     def _convert_to_local(self, point: Vector) -> Vector:
-        offset = list(map(get_offset, self._centre, point))
+        offset = list(map(get_offset, self.centre, point))
         return [dot(offset, axis) for axis in self.frame]
 
     def _get_relative_axes(self, other: Self) -> Axes:
@@ -189,16 +157,14 @@ class OrientedBox3D(Shape):
             x == y for k in (0, 1) for x, y in zip(self.frame[k], other.frame[k], strict=True)
         )
         axes = [[dot(axis, own_axis) for own_axis in self.frame] for axis in other.frame]
-        return [
-            [
-                x + stop_gradient(where(is_same, exact - x, 0))
-                for x, exact in zip(*pair, strict=True)
-            ]
-            for pair in zip(axes, IDENTITY, strict=True)
-        ]
+
+        def correct_rounding(x: Scalar, exact: Scalar) -> Scalar:
+            return x + stop_gradient(where(is_same, exact - x, 0))
+
+        return [list(map(correct_rounding, *pair)) for pair in zip(axes, IDENTITY, strict=True)]
 
     def _project_on_own_axes(self, other: Self) -> list[tuple[Interval, Interval]]:
-        offsets = map(downcast, self._convert_to_local(other._centre))
+        offsets = map(downcast, self._convert_to_local(other.centre))
         lengths = (downcast(2 * other._get_radius(x)) for x in other._get_relative_axes(self))
         return [
             (Interval.from_centre(ZERO, downcast(side)), Interval.from_centre(offset, length))

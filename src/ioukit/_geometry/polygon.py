@@ -29,7 +29,6 @@ from ioukit._graph.scalar import (
     EPSILON,
     Scalar,
     Value,
-    custom_gradient,
     divide,
     logical_any,
     maximum,
@@ -78,7 +77,7 @@ class Polygon(Shape):
         """Return the enclosing rotated box of minimum area. It takes quadratic time."""
         return self.fit_box(*hull.find_min_area_edge(self._vertices))
 
-    def fit_box(self, start: Points, end: hull.Points) -> RotatedBox:
+    def fit_box(self, start: Points, end: Points) -> RotatedBox:
         """Return the enclosing box that is parallel to a segment, with its angle in [-π/4, π/4]."""
         slope = hull.get_reduced_slope(start, end)
         slope = slope + total(map(_get_nan_marker, self._vertices))
@@ -200,5 +199,4 @@ def _get_nan_marker(values: Scalar) -> Scalar:
 def _attach_edge_gradient(edges: Edges, other: Edges) -> Scalar:
     """Return 0, with the intersection's gradient with respect to the vertices of `edges`."""
     as_start, as_end = differentiate_intersection(edges, other)
-    coordinates, derivatives = (*edges.start, *edges.end), (*as_start, *as_end)
-    return reduce_sum(total(map(custom_gradient, coordinates, derivatives)))
+    return hull.attach_gradient((*edges.start, *edges.end), (*as_start, *as_end))

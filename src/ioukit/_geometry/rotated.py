@@ -36,12 +36,17 @@ def project_on_axes(x: Scalar, y: Scalar, cos: Scalar, sin: Scalar) -> tuple[Sca
     return x * cos + y * sin, y * cos - x * sin
 
 
+def are_distant(a: Shape, b: Shape) -> Scalar:
+    """A cheap test that implies no intersection. Its margin far exceeds rounding errors."""
+    axes = zip(a.centre_offset(b), a.bounds, b.bounds, strict=True)
+    return logical_any(abs(offset) > 0.501 * p.length + 0.501 * q.length for offset, p, q in axes)
+
+
 class RotatedBox(Shape):
     def __init__(self, intervals: Sequence[Interval], angle: Angle) -> None:
         """Create the box with these intervals, rotated by `angle` about its centre."""
         self.intervals = intervals
         self.angle = angle
-        self._centre = [interval.centre.rounded() for interval in intervals]
         self._half_sides = [0.5 * side for side in self.sides]
         self._cos, self._sin = angle.compute_cos_sin()
 
@@ -49,14 +54,6 @@ class RotatedBox(Shape):
     def size(self) -> Scalar:
         width, height = self.sides
         return width * height
-
-    @property
-    def sides(self) -> list[Scalar]:
-        return [where(side < 0, 0, side) for side in self.signed_sides]
-
-    @property
-    def signed_sides(self) -> list[Scalar]:
-        return [interval.length for interval in self.intervals]
 
     @property
     def aspect(self) -> tuple[Scalar, Scalar]:
@@ -68,26 +65,18 @@ class RotatedBox(Shape):
     def bounds(self) -> list[Interval]:
         (width, height), cos, sin = self.sides, abs(downcast(self._cos)), abs(downcast(self._sin))
         lengths = width * cos + height * sin, width * sin + height * cos
-        return list(map(Interval.from_centre, self._centre, lengths))
+        return list(map(Interval.from_centre, self.centre, lengths))
 
     @property
     def corners(self) -> list[tuple[Scalar, Scalar]]:
-        (x, y), (w, h), cos, sin = self._centre, self._half_sides, self._cos, self._sin
+        (x, y), (w, h), cos, sin = self.centre, self._half_sides, self._cos, self._sin
         local_corners = (-w, -h), (w, -h), (w, h), (-w, h)
         return [(x + (u * cos - v * sin), y + (u * sin + v * cos)) for u, v in local_corners]
 
     def intersection(self, other: Self) -> Scalar:
-        # The margin far exceeds rounding errors: this test only saves work.
-        is_distant = logical_any(
-            abs(offset) > 0.501 * a.length + 0.501 * b.length
-            for offset, a, b in zip(
-                self.centre_offset(other), self.bounds, other.bounds, strict=True
-            )
-        )
         max_area = minimum(self.size, other.size)
-        return zero_if(
-            is_distant, rectangles.compute_intersection_area(self._make_pair(other), max_area)
-        )
+        area = rectangles.compute_intersection_area(self._make_pair(other), max_area)
+        return zero_if(are_distant(self, other), area)
 
     def enclosure(self, other: Self) -> Enclosure:
         pair = self._make_pair(other)
@@ -96,13 +85,13 @@ class RotatedBox(Shape):
         return Enclosure(area, rectangles.compute_diameter_squared(pair))
 
     def centre_offset(self, other: Self) -> list[Scalar]:
-        return [a - b for a, b in zip(self._centre, other._centre, strict=True)]
+        return [a - b for a, b in zip(self.centre, other.centre, strict=True)]
 
     def scaled(self, factor: Value) -> Self:
         return type(self)([interval.scaled(factor) for interval in self.intervals], self.angle)
 
     def align_with(self, other: Self) -> RelativeFrame:
-        dx, dy = map(get_offset, other._centre, self._centre)
+        dx, dy = map(get_offset, other.centre, self.centre)
         offset_a, offset_b = (
             list(map(downcast, project_on_axes(dx, dy, x._cos, x._sin))) for x in (self, other)
         )
@@ -121,12 +110,12 @@ class RotatedBox(Shape):
         return [*self._project_on_own_axes(other), *other._project_on_own_axes(self)]
 
     def contains(self, point: Sequence[Scalar]) -> Scalar:
-        dx, dy = map(get_offset, self._centre, point)
+        dx, dy = map(get_offset, self.centre, point)
         offsets = zip(project_on_axes(dx, dy, self._cos, self._sin), self._half_sides, strict=True)
         return logical_all(abs(offset) < half_side for offset, half_side in offsets)
 
     def _project_on_own_axes(self, other: Self) -> list[tuple[Interval, Interval]]:
-        dx, dy = map(get_offset, self._centre, other._centre)
+        dx, dy = map(get_offset, self.centre, other.centre)
         offsets = map(downcast, project_on_axes(dx, dy, self._cos, self._sin))
         cos, sin = rectangles.get_absolute_cos_sin(*self._get_relative_rotation(other))
         width, height = other.sides
@@ -149,7 +138,7 @@ class RotatedBox(Shape):
             return where(is_larger, other_value, value), where(is_larger, value, other_value)
 
         # Rectangles are symmetric about their centres, so a swap need not negate this.
-        dx, dy = map(get_offset, self._centre, other._centre)
+        dx, dy = map(get_offset, self.centre, other.centre)
         (half_x, half_u), (half_y, half_v) = map(sort_by_area, self._half_sides, other._half_sides)
         small_frame, large_frame = zip(
             sort_by_area(self._cos, other._cos), sort_by_area(self._sin, other._sin), strict=True
@@ -183,10 +172,6 @@ class YawBox3D(Shape):
     @property
     def sides(self) -> list[Scalar]:
         return [*self.footprint.sides, self._height.length]
-
-    @property
-    def signed_sides(self) -> list[Scalar]:
-        return [interval.length for interval in self.intervals]
 
     @property
     def bounds(self) -> list[Interval]:

@@ -38,6 +38,8 @@ class RelativeFrame(NamedTuple):
 class Shape(ABC):
     """One traced shape. Inverted axes are collapsed, so that its size is never negative."""
 
+    intervals: Sequence[Interval] = ()
+    """A box's axes as they are stored, before any rotation. Other shapes have none."""
     is_invalid: Scalar | None = None
     """Whether finite fields describe no shape, if that can happen. Results are then NaN."""
 
@@ -60,12 +62,14 @@ class Shape(ABC):
     @property
     def sides(self) -> list[Scalar]:
         """The side lengths, 0 for an inverted axis."""
-        raise NoMeaningError("side lengths, which only boxes and intervals have")
+        if not self.intervals:
+            raise NoMeaningError("side lengths, which only boxes and intervals have")
+        return [where(side < 0, 0, side) for side in self.signed_sides]
 
     @property
     def signed_sides(self) -> list[Scalar]:
         """The side lengths as stored, negative for an inverted axis. A polygon has none."""
-        return []
+        return [interval.length for interval in self.intervals]
 
     @property
     def width(self) -> Scalar:
@@ -81,9 +85,9 @@ class Shape(ABC):
     @property
     def centre(self) -> list[Scalar]:
         """The centre's coordinates. Far from the origin, `centre_offset` is more accurate."""
-        if not self.signed_sides:
+        if not self.intervals:
             raise NoMeaningError("a box's centre; for a polygon, use centre_offset(a, b)")
-        return [interval.centre.rounded() for interval in self.bounds]
+        return [interval.centre.rounded() for interval in self.intervals]
 
     @property
     def axes(self) -> list[Interval]:

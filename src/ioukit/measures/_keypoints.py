@@ -1,24 +1,11 @@
 """Object keypoint similarity, and COCO's rule for a target with no labelled keypoint."""
 
 from ioukit._geometry.formats import Format
-from ioukit._geometry.pose import Keypoint, Pose, as_pose
-from ioukit._graph.scalar import as_number
+from ioukit._geometry.pose import Keypoint, Pose, as_pose, get_keypoints, get_object_area
+from ioukit._graph.scalar import Scalar, Value, as_number, capped, clamp, is_zero, ratio, where
 from ioukit._measure import Measure, get_measure, measure
 from ioukit._measure.modifiers import Modifier, TracedMeasure
-from ioukit.parts import (
-    Scalar,
-    Shape,
-    Value,
-    capped,
-    clamp,
-    exp,
-    get_keypoints,
-    get_object_area,
-    is_zero,
-    ratio,
-    sum_keypoints,
-    where,
-)
+from ioukit.parts import Shape, exp, sum_keypoints
 
 COCO_SIGMAS = (
     *(0.026, 0.025, 0.025, 0.035, 0.035),  # nose, eyes, ears

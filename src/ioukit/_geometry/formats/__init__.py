@@ -65,7 +65,7 @@ FORMATS = _Registry(
         KittiFormat("kitti"),
         QuaternionFormat("cxcyczwhd_wxyz", "wxyz"),
         QuaternionFormat("cxcyczwhd_xyzw", "xyzw"),
-        MatrixFormat("cxcyczwhd_matrix"),
+        MatrixFormat("cxcyczwhd_matrix", field_count=15),
         CornersFormat("corners3d"),
         POSE,
         MaskFormat("mask", is_run_length=False),

@@ -55,9 +55,6 @@ class QuaternionFormat(_OrientedFormat):
 class MatrixFormat(_OrientedFormat):
     """The centre, the sides and a row-major matrix whose columns are the box's axes."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name, 15)
-
     def decode_shape(self, fields: Record) -> Shape:
         frame = vectors.orthonormalize_axes(fields[6::3], fields[7::3])
         return OrientedBox3D(fields[:3], fields[3:6], frame)
@@ -139,12 +136,9 @@ def _fit_frame(edges: Axes, sides: Vector) -> Axes:
 
     is_thin = sides[0] < _MIN_EDGE_RATIO * maximum(sides[1], sides[2])
     by_one, by_two = is_thin & (sides[1] >= sides[2]), is_thin & (sides[1] < sides[2])
-    (first, second, third), sides = (
-        roll_axes(edges, by_one, by_two),
-        roll_vector(sides, by_one, by_two),
-    )
+    first, second, third = roll_axes(edges, by_one, by_two)
+    sides = roll_vector(sides, by_one, by_two)
     is_flat = sides[1] < _MIN_EDGE_RATIO * sides[2]
-    second = vectors.select_vector(
-        is_flat, vectors.cross(third, vectors.rescale_vector(first)), second
-    )
+    substitute = vectors.cross(third, vectors.rescale_vector(first))
+    second = vectors.select_vector(is_flat, substitute, second)
     return roll_axes(vectors.orthonormalize_axes(first, second), by_two, by_one)

@@ -12,7 +12,12 @@ from ioukit._graph.rerolling import reroll_total
 from ioukit._graph.scalar import Scalar
 
 MAX_KEYPOINTS = 512
-COCO_KEYPOINT_COUNT = 17
+_BOX_ADVICE = "For the poses' boxes, use ik.bounding_box"
+_LIMITATIONS = {
+    base.UPRIGHT_BOXES: _BOX_ADVICE,
+    base.AXIS_ALIGNED_BOXES: _BOX_ADVICE,
+    base.CORRESPONDING_FIELDS: "Pass l1_weight=0",
+}
 
 
 class PoseFormat(base.Format):
@@ -23,12 +28,12 @@ class PoseFormat(base.Format):
     """
 
     generality = 4
+    limitations = _LIMITATIONS
 
     def __init__(self, name: str, keypoint_count: int) -> None:
         super().__init__(name, 2, 5 + 3 * keypoint_count)
         self.keypoint_count = keypoint_count
         self.element_axes = "5 + 3K"
-        self.limitations = _LIMITATIONS
 
     def specialize(self, shapes: Any) -> base.Format:
         while isinstance(shapes, (list, tuple)) and shapes and hasattr(shapes[0], "__len__"):
@@ -73,12 +78,6 @@ class PoseFormat(base.Format):
         return base.Format.make_unsupported_error(POSE, operation, requirement)
 
 
-_BOX_ADVICE = "For the poses' boxes, use ik.bounding_box"
-_LIMITATIONS = {
-    base.UPRIGHT_BOXES: _BOX_ADVICE,
-    base.AXIS_ALIGNED_BOXES: _BOX_ADVICE,
-    base.CORRESPONDING_FIELDS: "Pass l1_weight=0",
-}
-POSE = PoseFormat("pose", COCO_KEYPOINT_COUNT)
+POSE = PoseFormat("pose", keypoint_count=17)
 """The format that users name. `specialize` selects the keypoint count."""
 POSE_FORMATS = {f"pose{k}": PoseFormat(f"pose{k}", k) for k in range(1, MAX_KEYPOINTS + 1)}
