@@ -102,6 +102,19 @@ def test_rcnn_box_loss_is_ten_times_that_of_the_decoded_boxes(name):
     torch.testing.assert_close(model.eval()(IMAGES[:1]), original.eval()(IMAGES[:1]))
 
 
+@pytest.mark.parametrize(
+    ("name", "head_name", "method_name"),
+    [("FCOS", "head", "compute_loss"), ("FasterRCNN", "roi_heads", "forward")],
+)
+def test_head_that_bypasses_the_hook_raises(name, head_name, method_name):
+    model = build_detector(name)
+    head = getattr(model, head_name)
+    head.__class__ = type("CustomHead", (type(head),), {method_name: lambda *args: {}})
+    set_loss(model, "eiou")
+    with pytest.raises(RuntimeError, match=f"CustomHead.{method_name} does not call"):
+        compute_losses(model)
+
+
 @pytest.mark.parametrize(("name", "default"), [("RetinaNet", 1), ("FCOS", 1), ("FasterRCNN", 10)])
 def test_weight_scales_the_loss(name, default):
     model = copy_and_adapt(build_detector(name), set_loss, "eiou")

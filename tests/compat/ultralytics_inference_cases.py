@@ -146,6 +146,17 @@ def test_predictor_that_bypasses_the_hook_raises(tmp_path):
         predict_boxes(model, predictor=CustomPredictor)
 
 
+def test_validator_that_bypasses_the_hook_raises(tmp_path):
+    class CustomValidator(DetectionValidator):
+        def _process_batch(self, preds, batch):
+            return {"tp": np.ones((len(preds["cls"]), self.niou), bool)}
+
+    model = build_with_fixed_output("axis-aligned", tmp_path)
+    set_metric(model, "diou")
+    with pytest.raises(RuntimeError, match=r"CustomValidator._process_batch does not call box_iou"):
+        model.val(validator=CustomValidator, **make_run_options(tmp_path, "detect"))
+
+
 def test_tiling_raises(tmp_path):
     model = build_yolo("axis-aligned", tmp_path)
     set_nms(model, "diou")

@@ -7,6 +7,7 @@ import pytest
 import torch
 import ultralytics
 from ultralytics.nn import tasks
+from ultralytics.utils import tal
 
 import ioukit as ik
 from ioukit._utils import switch
@@ -284,6 +285,20 @@ def test_box_loss_that_bypasses_the_hook_raises(monkeypatch):
         "ultralytics.utils.loss.BboxLoss.forward", lambda self, *args, stride=0, fg_mask=0: (0, 0)
     )
     with pytest.raises(RuntimeError, match="not call bbox_iou"):
+        compute_total_loss(model)
+
+
+def test_assigner_that_bypasses_the_hook_raises():
+    class CustomAssigner(tal.TaskAlignedAssigner):
+        def iou_calculation(self, ground_truth, pred):
+            return torch.ones(len(pred))
+
+    model = build_task_model("axis-aligned")
+    model.criterion = model.init_criterion()
+    model.criterion.assigner.__class__ = CustomAssigner
+    set_assigner(model, "kld")
+    assert compute_loss_terms(model, box_count=0)[0] == 0
+    with pytest.raises(RuntimeError, match=r"CustomAssigner.forward does not call bbox_iou"):
         compute_total_loss(model)
 
 

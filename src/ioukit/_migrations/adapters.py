@@ -1,15 +1,44 @@
-"""The private classes that pickles from release 0.2.0 refer to.
+"""The adapters' hooks as earlier releases stored them.
 
-Each converts its stored attributes to those of a current hook, and is pickled again as that hook.
+Release 0.3.0 stored a name and state version 1. Release 0.2.0 stored the path of a private class.
 """
 
 from typing import Any
 
 from ioukit.compat import _detr, _pair_loss, _torchvision
-from ioukit.compat._hook import UnsupportedCall
-from ioukit.compat._ultralytics import assigner, criterion
+from ioukit.compat._hook import HOOK_CLASSES, Hook, UnsupportedCall
+from ioukit.compat._ultralytics import assigner, criterion, inference  # noqa: F401
 
 State = dict[str, Any]
+
+
+def create_hook(name: str, version: int) -> Any:
+    """This module imports every hook. One without a class for `version` has not changed since."""
+    if version > Hook.state_version or (name, Hook.state_version) not in HOOK_CLASSES:
+        raise ValueError(
+            f"cannot load the adapter hook {name!r} with state version {version}: "
+            "a newer release stored it. Upgrade ioukit"
+        )
+    return object.__new__(HOOK_CLASSES.get((name, version), HOOK_CLASSES[name, Hook.state_version]))
+
+
+class _LossFunctionVersion1(_detr.LossFunction):
+    state_version = 1
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(state)
+        if self.loss is not None:
+            self.loss.module.fmt = "xyxy"  # instead of cxcywh
+
+
+class _AssignerForwardVersion1(assigner.AssignerForward):
+    state_version = 1
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The overlap was an attribute of the assigner, which loads after this hook."""
+        overlap = vars(self.assigner).pop("iou_calculation")
+        self.assigner.forward = assigner.AssignerForward(self.assigner, overlap)
+        return self.assigner.forward(*args, **kwargs)
 
 
 class PairLoss(_pair_loss.PairLoss):
@@ -17,7 +46,7 @@ class PairLoss(_pair_loss.PairLoss):
         self.module = state["module"]
 
 
-class _LossFunction(_detr.LossFunction):
+class _LossFunction(_LossFunctionVersion1):
     def __setstate__(self, state: State) -> None:
         super().__setstate__(
             {"original": state["stock"], "loss": state["loss"], "matcher": state["matcher"]}

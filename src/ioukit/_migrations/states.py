@@ -27,6 +27,12 @@ def get_max_detections(state: Mapping[str, Any]) -> Any:
     return state["arguments"]["max_detections"] if "arguments" in state else 100
 
 
+def remove_stored_overlap(assigner: Any) -> None:
+    """Remove a hook of state version 1 from an Ultralytics assigner. It would hide a new one."""
+    if hasattr(vars(assigner).get("iou_calculation"), "stored_name"):
+        del assigner.iou_calculation
+
+
 def pad_match_columns(matches_type: Any) -> None:
     """Give the four columns that release 0.2.0's `Matches` lack the length of the others."""
     construct = matches_type.__new__

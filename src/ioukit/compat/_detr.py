@@ -48,11 +48,6 @@ class LossFunction(ReboundHook):
     loss: PairLoss | None = None
     matcher: Measure | None = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.loss is not None:
-            self.loss.module.fmt = "xyxy"  # state version 1 has cxcywh
-
     @cached_property
     def matcher_check(self) -> RuleCheck:
         return RuleCheck("Transformers' matcher")
@@ -73,11 +68,8 @@ class LossFunction(ReboundHook):
         # The number of terms differs between ranks: RT-DETR has no denoising terms for a batch
         # without boxes, and LayerDrop skips auxiliary terms at random.
         with self.loss.join_ranks() if self.loss else nullcontext() as compute_pair_losses:
-            token = _STEP.set(step := _Step(compute_pair_losses, matcher))
-            try:
-                result = self.bound_code(*args, **kwargs)
-            finally:
-                _STEP.reset(token)
+            _STEP.set(step := _Step(compute_pair_losses, matcher))
+            result = self.bound_code(*args, **kwargs)
         for name in "loss", "matcher":
             if getattr(self, name) is not None and name not in step.used_hooks:
                 raise make_unsupported_error(

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -15,6 +16,7 @@ type ClassAdapter = Callable[[type], dict[str, Any]]
 """Returns further attributes for the copy of a class."""
 
 _FOREIGN_PACKAGES = sys.stdlib_module_names | {"ioukit", "numpy", "scipy", "torch"}
+_WAS_CALLED = ContextVar[bool]("was_called")
 
 
 def _iterate_names(code: CodeType) -> Iterator[str]:
@@ -146,39 +148,35 @@ def check_attribute_is_used(owner: object, name: str) -> None:
         raise make_unsupported_error(f"{type(owner).__name__} never calls {name}")
 
 
-def override_inherited_method(instance: Any, method_name: str, wrappers: Wrappers) -> None:
-    """Apply `rebind_globals` to a method of one instance, even where `super()` calls it.
+class ReboundMethod:
+    """A method of `instance` under `rebind_globals`, also where it calls `super()`.
 
-    `super()` ignores instance attributes, so the instance gets a new class, whose method
-    resolution order has the override just before the base class that defines the method. A call
-    that never reaches the override raises.
+    A subclass may bypass the replacements. So they call `record_call`, and a call that reaches none
+    raises, unless `is_empty` is true of its result.
     """
-    cls = type(instance)
-    methods = {base: vars(base).get(method_name) for base in cls.__mro__}
-    owners = [
-        base
-        for base, method in methods.items()
-        if isinstance(method, FunctionType) and _find_callers(method, wrappers, False)
-    ]
-    error_reason = f"{cls.__name__}.{method_name} does not call {' or '.join(wrappers)}"
-    if not owners:
-        raise make_unsupported_error(error_reason)
-    rebound_method = rebind_globals(methods[owners[0]], wrappers)
-    call_count = 0
 
-    def count_call(*args: Any, **kwargs: Any) -> Any:
-        nonlocal call_count
-        call_count += 1
-        return rebound_method(*args, **kwargs)
+    def __init__(
+        self,
+        instance: Any,
+        name: str,
+        wrappers: Wrappers,
+        is_empty: Callable[[Any], bool] = lambda result: False,
+    ) -> None:
+        self._instance, self._name, self._is_empty = instance, name, is_empty
+        self._reason = f"{type(instance).__name__}.{name} does not call {' or '.join(wrappers)}"
+        self.cls = rebind_globals(type(instance), wrappers)
 
-    def check_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        previous_count = call_count
-        result = getattr(super(subclass, self), method_name)(*args, **kwargs)
-        if call_count == previous_count:
-            raise make_unsupported_error(error_reason)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call_as(self.cls, *args, **kwargs)
+
+    def call_as(self, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        """`cls` is `self.cls` or a subclass."""
+        _WAS_CALLED.set(False)
+        result = getattr(cls, self._name)(make_view(self._instance, cls), *args, **kwargs)
+        if not (_WAS_CALLED.get() or self._is_empty(result)):
+            raise make_unsupported_error(self._reason)
         return result
 
-    override = type(owners[0].__name__, (owners[0],), {method_name: count_call})
-    bases = (override,) if cls is owners[0] else (cls, override)
-    subclass: Any = type(cls.__name__, bases, {method_name: check_call})
-    instance.__class__ = subclass
+
+def record_call() -> None:
+    _WAS_CALLED.set(True)

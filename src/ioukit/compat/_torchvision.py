@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ioukit.compat._hook import Hook, ReboundHook
-from ioukit.compat._overrides import make_view, rebind_globals
+from ioukit.compat._overrides import ReboundMethod, record_call
 from ioukit.compat._pair_loss import PairLoss
 
 SCRIPTING_ERROR = "torch.jit.script drops it. Load the state_dict into a new model instead"
 
-_SAMPLES: ContextVar[list[Any]] = ContextVar("samples")
-"""The targets of the running `RoIHeads.forward`, and then its sampled proposals."""
+_SAMPLES: ContextVar[tuple[Any, ...]] = ContextVar("samples")
+"""The running `RoIHeads.forward`'s targets, sampled proposals and matched target indices."""
 
 
 def upcast_to_float32(values: Tensor) -> Tensor:
@@ -64,17 +64,17 @@ class FCOSLoss(ReboundHook):
 
     def _bind_code(self) -> Any:
         wrappers = {"generalized_box_iou_loss": lambda _: self._compute_box_loss}
-        return rebind_globals(type(self.head), wrappers)
+        return ReboundMethod(self.head, "compute_loss", wrappers)
 
     def _run_code(self, *args: Any, **kwargs: Any) -> Any:
         targets, outputs, *other_args = args
         outputs = outputs | {"bbox_regression": upcast_to_float32(outputs["bbox_regression"])}
-        cls = self.bound_code
-        return cls.compute_loss(make_view(self.head, cls), targets, outputs, *other_args, **kwargs)
+        return self.bound_code(targets, outputs, *other_args, **kwargs)
 
     def _compute_box_loss(
         self, pred: Tensor, target: Tensor, reduction: str = "none", *_: Any, **__: Any
     ) -> Tensor:
+        record_call()
         losses = self.weight * self.loss(pred, target)
         if reduction == "none":
             return losses
@@ -95,25 +95,19 @@ class RoIHeadsForward(ReboundHook):
             heads: Any, proposals: Any, targets: Any, *args: Any, **kwargs: Any
         ) -> Any:
             samples = select_samples(heads, proposals, targets, *args, **kwargs)
-            _SAMPLES.get()[:] = targets, *samples[:2]
+            _SAMPLES.set((targets, *samples[:2]))
             return samples
 
         wrappers = {"fastrcnn_loss": lambda original: partial(self._compute_losses, original)}
-        cls = rebind_globals(type(self.heads), wrappers)
-        select_samples, cls.select_training_samples = cls.select_training_samples, record_samples
-        return cls
+        method = ReboundMethod(self.heads, "forward", wrappers)
+        select_samples = method.cls.select_training_samples
+        method.cls.select_training_samples = record_samples
+        return method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.heads.training:
             return type(self.heads).forward(self.heads, *args, **kwargs)
         return super().__call__(*args, **kwargs)
-
-    def _run_code(self, *args: Any, **kwargs: Any) -> Any:
-        token, cls = _SAMPLES.set([]), self.bound_code
-        try:
-            return cls.forward(make_view(self.heads, cls), *args, **kwargs)
-        finally:
-            _SAMPLES.reset(token)
 
     def _compute_losses(
         self,
@@ -125,6 +119,7 @@ class RoIHeadsForward(ReboundHook):
         **kwargs: Any,
     ) -> tuple[Tensor, Tensor]:
         """The box loss is a sum over foreground proposals, divided by the number of all samples."""
+        record_call()
         class_loss, _ = original(logits, offsets, labels, *args, **kwargs)
         targets, proposals, target_indices = _SAMPLES.get()
         images = zip(targets, target_indices, labels, strict=True)

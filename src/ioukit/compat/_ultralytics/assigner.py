@@ -15,7 +15,7 @@ from ioukit._measure import Measure
 from ioukit._operators.convert import convert
 from ioukit._utils.switch import choose_size
 from ioukit.compat._hook import Hook, ReboundHook
-from ioukit.compat._overrides import make_view, rebind_globals
+from ioukit.compat._overrides import ReboundMethod, make_view, record_call
 from ioukit.compat._rule_check import (
     RuleCheck,
     describe_arguments,
@@ -57,20 +57,21 @@ class AssignerForward(ReboundHook):
     overlap: AssignerOverlap
 
     def _bind_code(self) -> tuple[Any, Any]:
-        """Return the assigner's class with the measure, and the same with the sparse rule too."""
+        """Return `forward` with the measure, and a subclass that has the sparse rule too."""
 
         def compute_overlaps(ground_truth: Tensor, pred: Tensor, *_: Any, **__: Any) -> Tensor:
+            record_call()
             return self.overlap(ground_truth, pred)[..., None]
 
         wrappers = {OVERLAP_NAMES[self.overlap.fmt]: lambda _: compute_overlaps}
-        cls = rebind_globals(type(self.assigner), wrappers)
-        return cls, type(cls.__name__, (cls,), {"_forward": _assign_candidates})
+        # The fourth result marks the foreground.
+        method = ReboundMethod(self.assigner, "forward", wrappers, lambda x: not x[3].any())
+        return method, type(method.cls.__name__, (method.cls,), {"_forward": _assign_candidates})
 
     def _run_code(self, *args: Any, **kwargs: Any) -> Any:
         assigner, tal = self.assigner, import_module("ultralytics.utils.tal")
-        if "overlap" not in vars(self):  # state version 1
-            self.overlap = vars(assigner).pop("iou_calculation")
-        cls, sparse_class = self.bound_code
+        method, sparse_class = self.bound_code
+        cls = method.cls
         # Subclasses have terms of their own, such as mask IoU.
         if type(assigner) in (tal.TaskAlignedAssigner, tal.RotatedTaskAlignedAssigner):
             device = next(x.device for x in (*args, *kwargs.values()) if isinstance(x, Tensor))
@@ -79,7 +80,7 @@ class AssignerForward(ReboundHook):
             run_scene = partial(_run_scene, assigner, args, kwargs)
             check = self.overlap.check
             cls = check.select_copy(settings, run_scene, cls, [sparse_class], device) or cls
-        return cls.forward(make_view(assigner, cls), *args, **kwargs)
+        return method.call_as(cls, *args, **kwargs)
 
 
 def _run_scene(assigner: Any, args: Any, kwargs: Any, cls: Any) -> Any:

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from ioukit._measure import uses_feature_map_units
+from ioukit._migrations.states import remove_stored_overlap
 from ioukit.compat._hook import Hook, ReboundHook, make_unsupported_error
-from ioukit.compat._overrides import check_attribute_is_used, make_view, rebind_globals
+from ioukit.compat._overrides import ReboundMethod, check_attribute_is_used, record_call
 from ioukit.compat._pair_loss import PairLoss
 from ioukit.compat._ultralytics import OVERLAP_NAMES
 from ioukit.compat._ultralytics.assigner import AssignerForward, AssignerOverlap
@@ -43,24 +44,16 @@ class BoxLossForward(ReboundHook):
 
     def _bind_code(self) -> Any:
         wrappers = {OVERLAP_NAMES[self.loss.module.fmt]: lambda _: self._compute_overlaps}
-        return rebind_globals(type(self.module), wrappers)
+        return ReboundMethod(self.module, "forward", wrappers)
 
     def _run_code(self, *args: Any, **kwargs: Any) -> Any:
         signature = inspect.signature(type(self.module).forward)
-        arguments = signature.bind(None, *args, **kwargs).arguments
-        token, cls = _ARGUMENTS.set(arguments), self.bound_code
-        try:
-            losses = cls.forward(make_view(self.module, cls), *args, **kwargs)
-        finally:
-            _ARGUMENTS.reset(token)
-        if "was_called" not in arguments:
-            name = OVERLAP_NAMES[self.loss.module.fmt]
-            raise make_unsupported_error(f"{cls.__name__} did not call {name}")
-        return losses
+        _ARGUMENTS.set(signature.bind(None, *args, **kwargs).arguments)
+        return self.bound_code(*args, **kwargs)
 
     def _compute_overlaps(self, pred: Tensor, target: Tensor, *_: Any, **__: Any) -> Tensor:
+        record_call()
         arguments, measure = _ARGUMENTS.get(), self.loss.measure
-        arguments["was_called"] = True
         if measure is None or not uses_feature_map_units(measure):
             scale = arguments["stride"][arguments["fg_mask"].nonzero()[:, 1]].float()
             if pred.shape[-1] == 5:  # the angle is not scaled
@@ -104,8 +97,7 @@ def _adapt_assigner(head: Any, overlap: AssignerOverlap) -> None:
         raise make_unsupported_error(
             "this pose model assigns by keypoints (OKS), not by box overlap"
         )
-    if isinstance(vars(head.assigner).get("iou_calculation"), AssignerOverlap):  # state version 1
-        del head.assigner.iou_calculation
+    remove_stored_overlap(head.assigner)
     head.assigner.forward = AssignerForward(head.assigner, overlap)
 
 

@@ -14,24 +14,15 @@ from ioukit._geometry.formats import FormatName
 from ioukit._measure import Measure
 from ioukit._operators.nms import nms
 from ioukit.compat._hook import Hook, make_unsupported_error
-from ioukit.compat._overrides import override_inherited_method, rebind_globals, refers_to_global
+from ioukit.compat._overrides import ReboundMethod, rebind_globals, record_call, refers_to_global
 from ioukit.compat._ultralytics import AXIS_ALIGNED_FORMAT, ORIENTED_FORMAT
 
 
-def _attach_callback(runner: Any, callback: Hook) -> bool:
-    """Record `callback` on a predictor or validator. Returns whether it is the first of its type.
-
-    Ultralytics reuses these objects between calls, and each needs its override only once.
-    """
-    callbacks = vars(runner).setdefault("_ioukit_callbacks", {})
-    is_first = type(callback) not in callbacks
-    callbacks[type(callback)] = callback
-    return is_first
-
-
-def _get_current_measure(runner: Any, callback_class: type) -> Measure:
-    measure: Measure = runner._ioukit_callbacks[callback_class].measure
-    return measure
+def _set_measure(runner: Any, name: str, measure: Measure) -> bool:
+    """Return whether the attribute is new. Ultralytics reuses a predictor between calls."""
+    is_new = not hasattr(runner, name)
+    setattr(runner, name, measure)
+    return is_new
 
 
 @dataclass(eq=False)
@@ -44,8 +35,9 @@ class NMSCallback(Hook):
     def __call__(self, runner: Any) -> None:
         if getattr(runner.args, "tile", False):
             raise make_unsupported_error("with tile set, Ultralytics merges tiles by its own NMS")
-        if _attach_callback(runner, self):
-            override_inherited_method(runner, "postprocess", {"nms": partial(_wrap_module, runner)})
+        if _set_measure(runner, "ioukit_nms_measure", self.measure):
+            wrappers = {"nms": partial(_wrap_module, runner)}
+            runner.postprocess = ReboundMethod(runner, "postprocess", wrappers)
 
 
 def _wrap_module(runner: Any, module: Any) -> SimpleNamespace:
@@ -71,6 +63,7 @@ def _suppress_batch(
 
     Each image has rows of a box, a score, a class and extra values. An angle is the last of those.
     """
+    record_call()
     call = signature.bind(*args, **kwargs)
     call.apply_defaults()
     options = dict(call.arguments)
@@ -89,7 +82,7 @@ def _suppress_batch(
             rows[:, 4],
             options["iou_thres"],
             groups=None if options["agnostic"] else rows[:, 5].long(),
-            measure=_get_current_measure(runner, NMSCallback),
+            measure=runner.ioukit_nms_measure,
             fmt=ORIENTED_FORMAT if options["rotated"] else AXIS_ALIGNED_FORMAT,
             max_keep=options["max_det"],
         )
@@ -107,8 +100,10 @@ class MetricCallback(Hook):
     measure: Measure
 
     def __call__(self, validator: Any) -> None:
-        if _attach_callback(validator, self):
-            override_inherited_method(validator, "_process_batch", _make_wrappers(validator))
+        if _set_measure(validator, "ioukit_metric_measure", self.measure):
+            validator._process_batch = ReboundMethod(
+                validator, "_process_batch", _make_wrappers(validator), lambda x: not x["tp"].any()
+            )
             validator.update_metrics = partial(_update_metrics, validator, validator.update_metrics)
 
 
@@ -116,8 +111,9 @@ def _make_wrappers(validator: Any) -> dict[str, Any]:
     """Return the wrappers that replace Ultralytics' pairwise overlap functions."""
 
     def compute_overlaps(ground_truth: Tensor, pred: Tensor, *_: Any, **__: Any) -> Any:
+        record_call()
         fmt: FormatName = ORIENTED_FORMAT if pred.shape[-1] == 5 else AXIS_ALIGNED_FORMAT
-        measure = _get_current_measure(validator, MetricCallback)
+        measure = validator.ioukit_metric_measure
         return measure.pairwise(pred.float(), ground_truth.float(), fmt=fmt).T
 
     return dict.fromkeys(["box_iou", "batch_probiou"], lambda _: compute_overlaps)
