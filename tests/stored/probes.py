@@ -14,6 +14,12 @@ from ioukit.parts import intersection
 PREDICTIONS = torch.tensor([[1, 1, 5, 4], [0, 0, 2, 1], [0, 0, 8, 5]], dtype=torch.float64)
 TARGETS = torch.tensor([[1.5, 0.25, 5.25, 4.25], [3, 2, 6, 6], [2, 1, 4, 4]], dtype=torch.float64)
 IMAGES = torch.linspace(0, 1, 3 * 32 * 32).reshape(1, 3, 32, 32)
+YOLO_BATCH = {
+    "img": IMAGES,
+    "batch_idx": torch.zeros(1),
+    "cls": torch.ones(1, 1),
+    "bboxes": torch.tensor([[0.45, 0.4, 0.6, 0.5]]),
+}
 
 
 @ik.measure(low=0)
@@ -140,15 +146,9 @@ def probe_transformers_hook(loss_function):
 
 
 def probe_ultralytics(model):
-    batch = {
-        "img": IMAGES,
-        "batch_idx": torch.zeros(1),
-        "cls": torch.ones(1, 1),
-        "bboxes": torch.tensor([[0.45, 0.4, 0.6, 0.5]]),
-    }
-    stored_criterion = model(batch)[0].tolist()
+    stored_criterion = model(YOLO_BATCH)[0].tolist()
     model.criterion = model.init_criterion()
-    return [stored_criterion, model(batch)[0].tolist()]
+    return [stored_criterion, model(YOLO_BATCH)[0].tolist()]
 
 
 PROBES = {

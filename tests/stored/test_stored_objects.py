@@ -13,33 +13,15 @@ import torch
 
 import ioukit as ik
 from tests.stored import probes
+from tests.stored.expectations import DIRECTORIES, assert_matches, read_expected
 
 ROOT = Path(__file__).parents[2]
-DIRECTORIES = sorted(Path(__file__).parent.glob("version_*"))
 PICKLES = sorted(x for x in Path(__file__).parent.glob("*/*.pickle") if x.stem != "ultralytics")
 
 
 @pytest.fixture(params=DIRECTORIES, ids=lambda path: path.name)
 def directory(request):
     return request.param
-
-
-def read_expected(directory, name):
-    return json.loads((directory / "expected.json").read_text())[name]
-
-
-def assert_matches(actual, expected):
-    """Later releases may add keys to a dict."""
-    if isinstance(expected, dict):
-        for key in expected:
-            assert_matches(actual[key], expected[key])
-    elif isinstance(expected, list):
-        for pair in zip(actual, expected, strict=True):
-            assert_matches(*pair)
-    elif isinstance(expected, float):
-        assert actual == pytest.approx(expected, rel=1e-5)
-    else:
-        assert actual == expected
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -55,8 +37,10 @@ def test_exported_program_loads(directory):
     assert_matches(probes.probe_program(program), read_expected(directory, "program"))
 
 
-def test_ultralytics_model_loads_before_ioukit_is_imported(directory, tmp_path):
-    """Importing Ultralytics changes global state, so this runs in a subprocess."""
+@pytest.mark.slow
+def test_model_with_removed_modules_loads_before_ioukit_is_imported(tmp_path):
+    """tests/compat/ultralytics_stored_cases.py loads the models of all versions."""
+    directory = DIRECTORIES[0]
     script = (
         "import json, pickle, sys; model = pickle.load(sys.stdin.buffer)\n"
         "from tests.stored import probes; print(json.dumps(probes.probe_ultralytics(model)))"
