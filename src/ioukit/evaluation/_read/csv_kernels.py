@@ -86,7 +86,7 @@ def parse_decimals(data: Array, starts: Array, ends: Array, separator: int) -> A
         for i in range(start, end):
             byte = np.int64(data[np.uint64(i)])
             if 0 <= byte - _ZERO <= 9 and mantissa < 10 ** (_MAX_DIGITS - 1):
-                mantissa = 10 * mantissa + byte - _ZERO
+                mantissa = int(10 * mantissa + byte - _ZERO)
             else:
                 is_plain &= (point < 0) & ((byte == _POINT) | (byte == separator))
                 point = i
