@@ -217,9 +217,8 @@ def _list_entry(path: Path) -> list[Path]:
     if path.is_dir():
         return [x for x in files.walk_files(path) if files.IMAGE_EXTENSION.search(x.name)]
     lines = [line.strip().replace("\\", "/") for line in files.read_lines(path) if line.strip()]
-    return [
-        _make_absolute(path.parent / x if (path.parent / x).exists() else Path(x)) for x in lines
-    ]
+    roots = [path.parent if x[:2] == "./" or (path.parent / x).exists() else Path() for x in lines]
+    return [_make_absolute(root / line) for root, line in zip(roots, lines, strict=True)]
 
 
 def _find_distinct_rows(annotations: Annotations, numbers: Array, lengths: Array) -> Array:
