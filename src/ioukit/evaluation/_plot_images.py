@@ -254,7 +254,7 @@ class _Painter:
                 x, y = point if size is None else point.clip(0, size)
                 box = {"facecolor": style.color, "linewidth": 0, "pad": 1}
                 ax.text(x, y, text, size=7, va=side, bbox=box, in_layout=False, **_TEXT)
-        if hasattr(FORMATS[shapes.fmt], "keypoint_count") and len(rows):
+        if FORMATS[shapes.fmt].keypoint_count and len(rows):
             lines += _draw_keypoints(ax, shapes, style, instances.scores is None)
         # The dark line keeps each color visible on any image.
         ax.add_collection(LineCollection(lines, colors="black", linewidths=2.6, alpha=0.7))
@@ -272,7 +272,7 @@ def _list_outlines(shapes: Shapes) -> Iterator[list[Array]]:
             contours: Any = contour_generator(z=np.pad(pixels, 1), line_type="Separate").lines(0.5)
             yield [line + np.array([x, y]) - 0.5 for line in contours]
         return
-    if hasattr(FORMATS[shapes.fmt], "keypoint_count"):
+    if FORMATS[shapes.fmt].keypoint_count:
         shapes = Shapes("xyxy", shapes.values[:, :4].copy())
     polygons = shapes.convert("polygon")
     assert polygons.offsets is not None
