@@ -79,7 +79,16 @@ def test_area_ranges_apply_under_voc():
 
 
 @pytest.mark.parametrize(
-    "ranges", [[(0, 1)], {"a": 5}, {"a": (2, 1)}, {"a": (0, np.nan)}, {"a": "01"}, {1: (0, 1)}]
+    "ranges",
+    [
+        [(0, 1)],
+        {"a": 5},
+        {"a": (2, 1)},
+        {"a": (0, np.nan)},
+        {"a": "01"},
+        {1: (0, 1)},
+        {"a": {0: 1, 1: 5}},
+    ],
 )
 def test_invalid_area_ranges_are_refused(ranges):
     with pytest.raises((TypeError, ValueError), match="area_ranges must map names"):

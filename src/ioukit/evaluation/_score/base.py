@@ -44,6 +44,8 @@ class Protocol:
     """The metrics that are printed for each class."""
     prefers_unmatched: bool = False
     """Take the best unmatched object. Otherwise take the best, and fail if it is matched."""
+    has_class_rules: bool = False
+    """Its rules depend on the class, so classes cannot be merged."""
     ignores_difficult: bool = False
     is_strict: bool = False
     """An overlap must exceed the threshold, not only reach it."""

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,8 @@ def validate_area_ranges(ranges: Any) -> AreaRanges:
             f"area_ranges must have at most {_MAX_AREA_RANGE_COUNT} ranges; got {len(ranges)}"
         )
     for name, bounds in ranges.items():
-        is_pair = np.iterable(bounds) and [isinstance(x, numbers.Real) for x in bounds] == [1, 1]
+        is_pair = isinstance(bounds, Sequence | np.ndarray) and np.iterable(bounds)
+        is_pair = is_pair and [isinstance(x, numbers.Real) for x in bounds] == [1, 1]
         if not (isinstance(name, str) and name and is_pair and 0 <= bounds[0] <= bounds[1]):
             raise ValueError(f"{expected}, with 0 <= low <= high; got {name!r}: {bounds!r}")
     return {name: (float(low), float(high)) for name, (low, high) in ranges.items()} or None
@@ -55,7 +56,7 @@ def check_area_ranges_scored(scores: list[ClassScore], options: ScoringOptions) 
 
 def merge_classes(dataset: Dataset, protocol: Protocol) -> None:
     """Give all rows one class, in place. Skipped detections stay skipped."""
-    if protocol.name in ("lvis", "kitti"):
+    if protocol.has_class_rules:
         raise ValueError(
             f"{format_option('class_agnostic')} does not apply to protocol={protocol.name!r}, "
             "which has rules for each class. Give protocol='coco'"

@@ -104,6 +104,7 @@ KITTI = KittiProtocol(
     recall_points=KITTI_RECALLS,
     iou_types=("3d", "bev", "2d"),
     default_fmt="kitti",
+    has_class_rules=True,
     extra_columns={"boxes_2d": (4,), "alpha": (), "truncation": (), "occlusion": ()},
     table_keys=tuple(f"AP_{level}" for level in _LEVELS),
     is_strict=True,

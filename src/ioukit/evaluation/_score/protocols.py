@@ -99,7 +99,7 @@ _COCO_RULES: dict[str, Any] = {
 COCO = CocoProtocol(
     name="coco", max_detections=100, iou_types=("bbox", "segm", "keypoints"), **_COCO_RULES
 )
-LVIS = LvisProtocol(name="lvis", max_detections=300, **_COCO_RULES)
+LVIS = LvisProtocol(name="lvis", has_class_rules=True, max_detections=300, **_COCO_RULES)
 VOC07 = Protocol(
     name="voc07", recall_points=_VOC_KIT_RECALLS, ignores_difficult=True, is_inclusive=True
 )
