@@ -87,7 +87,9 @@ class MeanAveragePrecision(Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.iou_type = (iou_type,) if isinstance(iou_type, str) else tuple(iou_type)
         for name, value, choices in (
+            *(("iou_type", x, ("bbox", "segm")) for x in self.iou_type or [""]),
             ("box_format", box_format, ("xyxy", "xywh", "cxcywh")),
             ("average", average, ("macro", "micro")),
             ("backend", backend, _BACKENDS),
@@ -98,7 +100,6 @@ class MeanAveragePrecision(Metric):
                 raise make_choice_error(name, value, list(map(str, choices)))
         if fmt is not None and box_format not in ("xyxy", fmt):
             raise ValueError(f"give box_format or fmt, not both; got {box_format!r} and {fmt!r}")
-        self.iou_type = (iou_type,) if isinstance(iou_type, str) else tuple(iou_type)
         self.box_format, self.measure = resolve_fmt("bbox", fmt or box_format), get_measure(measure)
         # torchmetrics' defaults are rounded to float32, which moves mAP slightly.
         self.iou_thresholds = _fill_default(iou_thresholds, 0.5, 0.95, 10)
@@ -111,7 +112,7 @@ class MeanAveragePrecision(Metric):
         )
         self.class_metrics, self.extended_summary = class_metrics, extended_summary
         self.average = average
-        for name in self.iou_type or ("",):  # at construction, so that errors precede training
+        for name in self.iou_type:  # at construction, so that errors precede training
             if name not in ("bbox", "segm"):
                 raise make_choice_error("iou_type", name, ("bbox", "segm"))
             check_measure(self._build_settings(name).measure, resolve_fmt(name, self.box_format))
