@@ -1,19 +1,17 @@
-"""One of two ranks that validate with `CocoEvaluator`. It writes each type's `stats`."""
+"""Two ranks that validate with `CocoEvaluator`. Each writes each type's `stats`."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
-import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler
 
 from ioukit.compat.coco import CocoEvaluator
 from tests.support.coco_loops import load_coco, make_predictions
+from tests.support.ranks import fork_two_ranks
 
-if __name__ == "__main__":
-    directory, rank = Path(sys.argv[1]), int(os.environ["RANK"])
-    dist.init_process_group("gloo", (directory / "store").as_uri(), rank=rank, world_size=2)
+
+def validate_epoch(directory, rank):
     truth, predictions = make_predictions(seed=2, image_count=11)
     items = list(predictions.items())
     sampler = DistributedSampler(items)
@@ -26,4 +24,8 @@ if __name__ == "__main__":
     evaluator.summarize()
     stats = {name: x.stats.tolist() for name, x in evaluator.coco_eval.items()}
     (directory / f"{rank}.json").write_text(json.dumps(stats), encoding="utf-8")
-    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    with fork_two_ranks(directory := Path(sys.argv[1])) as rank:
+        validate_epoch(directory, rank)

@@ -1,9 +1,7 @@
 """`ioukit.compat.torchmetrics`, against torchmetrics' own class."""
 
 import io
-import os
 import pickle
-import subprocess
 import sys
 
 import numpy as np
@@ -14,6 +12,7 @@ from torchmetrics.detection import MeanAveragePrecision as ReferenceMetric
 
 import ioukit as ik
 from ioukit.compat.torchmetrics import MeanAveragePrecision
+from tests.support.ranks import start_python, wait_for_success
 
 
 def generate_images(seed=0, image_count=12):
@@ -183,16 +182,13 @@ def test_a_custom_sync_function_gathers_the_images():
 
 
 RANK_SCRIPT = """
-import datetime, pickle, sys
+import pickle, sys
 from pathlib import Path
-import torch.distributed as dist
-rank, directory = int(sys.argv[1]), Path(sys.argv[2])
-store, timeout = dist.FileStore(str(directory / "store"), 2), datetime.timedelta(seconds=120)
-dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
-path = directory / f"{rank}.pickle"
-path.write_bytes(pickle.dumps([x.compute() for x in pickle.loads(path.read_bytes())]))
-dist.barrier()
-dist.destroy_process_group()
+import ioukit.compat.torchmetrics
+from tests.support.ranks import fork_two_ranks
+with fork_two_ranks(directory := Path(sys.argv[1])) as rank:
+    path = directory / f"{rank}.pickle"
+    path.write_bytes(pickle.dumps([x.compute() for x in pickle.loads(path.read_bytes())]))
 """
 
 
@@ -203,16 +199,13 @@ def test_two_ranks_give_one_process_result(tmp_path):
         (slice(0, None, 2), slice(2), slice(0)),
         (slice(1, None, 2), slice(2, None), slice(None)),
     ]
-    processes = []
     for rank, selections in enumerate(shards):
         metrics = [MeanAveragePrecision(iou_type=("bbox", "segm")) for _ in selections]
         for metric, selection in zip(metrics, selections, strict=True):
             for pred, target in zip(PREDS[selection], TARGET[selection], strict=True):
                 metric.update([pred], [target])
         (tmp_path / f"{rank}.pickle").write_bytes(pickle.dumps(metrics))
-        command = [sys.executable, "-W", "ignore", "-c", RANK_SCRIPT, str(rank), tmp_path]
-        processes.append(subprocess.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}))
-    assert [process.wait() for process in processes] == [0, 0]
+    wait_for_success([start_python(tmp_path, "-W", "ignore", "-c", RANK_SCRIPT, tmp_path)])
     expected = compute_metric(ReferenceMetric(iou_type=("bbox", "segm")))
     for rank in range(2):
         actual = pickle.loads((tmp_path / f"{rank}.pickle").read_bytes())
@@ -225,6 +218,8 @@ def test_two_ranks_give_one_process_result(tmp_path):
         ({"box_format": "ltrb"}, "box_format must be one of"),
         ({"box_format": "xywh", "fmt": "kitti"}, "box_format or fmt, not both"),
         ({"iou_type": ("bbox", "keypoints")}, "iou_type must be one of"),
+        ({"iou_type": "keypoints", "measure": "oks"}, "iou_type must be one of"),
+        ({"iou_type": ()}, "iou_type must be one of"),
         ({"average": "weighted"}, "average must be one of"),
         ({"max_detection_thresholds": [100]}, "must be three integers"),
         ({"iou_thresholds": [50]}, "thresholds must be finite and at most 1"),

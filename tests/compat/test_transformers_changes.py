@@ -9,6 +9,7 @@ import ioukit as ik
 from ioukit.compat.transformers import set_loss, set_matcher
 from tests.support.adapters import copy_and_adapt, edit_source, record_warnings
 from tests.support.detr_models import build_detr, run_forward
+from tests.support.slow_parameters import mark_slow_except
 
 MATCHER, CRITERION = rt_detr.RTDetrHungarianMatcher, rt_detr.RTDetrLoss
 # The number of fallback warnings, and then the edits.
@@ -47,7 +48,12 @@ def compute_terms(model):
     return torch.stack(list(run_forward(model).loss_dict.values())).detach()
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(
+    "change",
+    mark_slow_except(
+        CHANGES, "new matcher argument", "new attribute", "changed cost", "changed L1 term"
+    ),
+)
 def test_criterion_follows_the_framework(change, monkeypatch):
     expected_warning_count, *edits = CHANGES[change]
     original = build_detr("RTDetr")

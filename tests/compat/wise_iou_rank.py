@@ -1,9 +1,7 @@
-"""One rank of test_distributed.py. Rank 1 has no boxes, except in the LayerDrop case."""
+"""The ranks of test_distributed.py. Rank 1 has no boxes, except in the LayerDrop case."""
 
 import json
-import os
 import sys
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -15,9 +13,8 @@ from torchvision.models import detection
 import ioukit as ik
 from ioukit.compat import torchvision, transformers, ultralytics
 from tests.support.detr_models import LABELS, build_detr, run_forward
+from tests.support.ranks import fork_two_ranks
 from tests.support.yolo_models import build_task_model, compute_loss_terms
-
-RANK = int(os.environ["RANK"])
 
 
 def run_detr_step(name, loss):
@@ -25,14 +22,14 @@ def run_detr_step(name, loss):
     transformers.set_loss(model, loss)
     if loss.sync:
         model = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
-    run_forward(model, [LABELS[1]] * 3 if RANK else LABELS).loss.backward()
+    run_forward(model, [LABELS[1]] * 3 if dist.get_rank() else LABELS).loss.backward()
 
 
 def run_layer_drop_step(loss):
     """Both ranks have boxes, and rank 1 skips a decoder layer and its auxiliary term."""
     model = build_detr("Detr")
     transformers.set_loss(model, loss)
-    if RANK:
+    if dist.get_rank():
         del model.model.decoder.layers[1]
     run_forward(model).loss.backward()
 
@@ -40,7 +37,7 @@ def run_layer_drop_step(loss):
 def run_yolo_step(variant, loss):
     model = build_task_model(variant)
     ultralytics.set_loss(model, loss)
-    compute_loss_terms(model, box_count=0 if RANK else 5).sum().backward()
+    compute_loss_terms(model, box_count=0 if dist.get_rank() else 5).sum().backward()
 
 
 def run_retinanet_step(loss):
@@ -50,13 +47,12 @@ def run_retinanet_step(loss):
     anchors = detection.anchor_utils.AnchorGenerator([(16,)], [(1,)])
     model = detection.RetinaNet(backbone, 2, 32, 32, anchor_generator=anchors)
     torchvision.set_loss(model, loss)
-    target = {"boxes": torch.tensor([[2.0, 3, 20, 18]])[RANK:], "labels": torch.tensor([1])[RANK:]}
+    rank = dist.get_rank()
+    target = {"boxes": torch.tensor([[2.0, 3, 20, 18]])[rank:], "labels": torch.tensor([1])[rank:]}
     model([torch.rand(3, 32, 32)], [target])["bbox_regression"].backward()
 
 
 def run_cases(directory):
-    timeout = timedelta(seconds=200)
-    dist.init_process_group("gloo", (directory / "store").as_uri(), timeout, 2, RANK)
     steps = {name: partial(run_detr_step, name) for name in ("RTDetr", "Detr")}
     steps |= {"Detr with LayerDrop": run_layer_drop_step, "RetinaNet": run_retinanet_step}
     for variant in "axis-aligned end-to-end", "oriented", "segment", "pose":
@@ -72,10 +68,11 @@ def run_cases(directory):
             "mean": loss.running_mean.item(),
             "single_process_mean": local_loss.running_mean.item(),
         }
-    (directory / f"{RANK}.json").write_text(json.dumps(results))
-    dist.barrier()
-    dist.destroy_process_group()
+    (directory / f"{dist.get_rank()}.json").write_text(json.dumps(results))
 
 
 if __name__ == "__main__":
-    run_cases(Path(sys.argv[1]))
+    for name in "RTDetr", "Detr":  # cached for both ranks
+        build_detr(name)
+    with fork_two_ranks(directory := Path(sys.argv[1])):
+        run_cases(directory)
