@@ -10,7 +10,7 @@ from ioukit.compat.torchmetrics import MeanAveragePrecision
 from tests.support.pose_scenes import convert_to_arrays, make_pose_scene, run_evaluator
 
 
-@pytest.mark.parametrize("sigmas", [None, [0.03, 0.05, 0.2]])
+@pytest.mark.parametrize("sigmas", [None, [0.03, 0.05, 0.2, 0.1, 0.07]])
 def test_tables_and_printed_metrics_equal_pycocotools(capsys, sigmas):
     scene = make_pose_scene(keypoint_count=len(sigmas) if sigmas else 17)
     evaluators, outputs = [], []

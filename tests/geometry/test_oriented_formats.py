@@ -39,18 +39,8 @@ def test_conversions_match_scipy(backend, source, target):
 
 
 def test_reordering_a_quaternion_keeps_its_values():
-    assert ik.convert([1, 2, 3, 4, -5, 6, -7, 8, 9, 0], WXYZ, XYZW).tolist() == [
-        1,
-        2,
-        3,
-        4,
-        -5,
-        6,
-        8,
-        9,
-        0,
-        -7,
-    ]
+    actual = ik.convert([1, 2, 3, 4, -5, 6, -7, 8, 9, 0], WXYZ, XYZW)
+    assert actual.tolist() == [1, 2, 3, 4, -5, 6, 8, 9, 0, -7]
 
 
 @pytest.mark.parametrize("source", ["xyzxyz", YAW, "kitti"])

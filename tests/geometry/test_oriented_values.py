@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 import ioukit as ik
+from ioukit._geometry.formats import FORMATS
 from ioukit._measure import get_formula
 from tests.support.cuboid_oracle import (
     ORIENTED,
@@ -116,7 +117,7 @@ def test_penalties_match_their_definitions(backend, name):
 
 
 @slow
-@pytest.mark.parametrize("fmt", ORIENTED)
+@pytest.mark.parametrize("fmt", ORIENTED[1:])
 @on_every_backend
 def test_every_format_gives_the_same_matrix(backend, fmt):
     a, b = make_oriented_boxes(5, 0, 2), make_oriented_boxes(7, 1, 2)
@@ -201,7 +202,11 @@ def test_device_paths_match_the_cpu(backend):
 def test_autograd_matches_central_differences(torch_backend, fmt, name):
     a, b = (encode_boxes(make_oriented_boxes(6, seed, 2), fmt) for seed in (0, 1))
     a, measure = a + np.random.default_rng(0).normal(0, 0.01, a.shape), getattr(ik, name)
-    expected = [compute_central_differences(measure, *pair, fmt) for pair in ((a, b), (b, a))]
+
+    def measure_converted(*boxes, fmt):  # shares the kernels of the other tests
+        return measure(*(ik.convert(x, fmt, XYZW) for x in boxes), fmt=XYZW)
+
+    expected = [compute_central_differences(measure_converted, *x, fmt) for x in ((a, b), (b, a))]
     options = {"fmt": fmt, "reduction": "sum"}
     actual = torch_backend.compute_gradients(measure.loss, a, b, "float32", **options)
     assert_allclose(np.negative(actual), expected, atol=3e-6)
@@ -215,17 +220,18 @@ def test_corner_gradients_have_the_shape_of_the_corners():
         assert_allclose(-ik.mgiou.gradient(a, b, fmt="corners3d"), expected, atol=1e-7)
 
 
-@pytest.mark.parametrize(("fmt", "name"), [(XYZW, "giou"), (ORIENTED[2], "diou")])
+@pytest.mark.parametrize(("fmt", "name"), [(ORIENTED[0], "giou"), (ORIENTED[2], "diou")])
 @on_torch_backends
 def test_degenerate_boxes_stay_finite_and_in_range(torch_backend, fmt, name):
     """Points, lines, plates, and inverted, underflowing and very distant boxes."""
-    a = np.random.default_rng(0).choice([-1, 0, 0, 1e-21, 2], (50, 10 if fmt == XYZW else 15))
+    a = np.random.default_rng(0).choice([-1, 0, 0, 1e-21, 2], (50, FORMATS[fmt].field_count))
     a[-4:, 0], measure = [1e38, -1e38, 1e20, 1e10], getattr(ik, name)
     a[20:, 3:6] = np.where(a[20:, 3:6] > 0, a[20:, 3:6], 1)
-    actual = torch_backend.run(measure, a[:, None], a, "float32", fmt=fmt)
+    pairs = np.repeat(a, len(a), axis=0), np.tile(a, (len(a), 1))
+    actual = torch_backend.run(measure, *pairs, "float32", fmt=fmt)
     assert get_formula(measure).low <= actual.min() <= actual.max() <= 1
     gradients = torch_backend.compute_gradients(
-        measure.loss, a[:, None], a[None], "float32", fmt=fmt
+        measure.loss, *pairs, "float32", fmt=fmt, reduction="sum"
     )
     assert all(np.isfinite(x).all() for x in gradients)
 

@@ -26,8 +26,16 @@ def suppress_directly(boxes, scores, threshold):
 
 
 @slow
-@pytest.mark.parametrize(("count", "extent"), [(60, 3), (1100, 15)])
-@on_host_and_cuda
+@pytest.mark.parametrize(
+    ("backend", "count", "extent"),
+    [
+        ("numpy", 60, 3),
+        ("numpy", 1100, 15),  # enough for the spatial index
+        ("chunked", 60, 3),
+        pytest.param("cuda", 1100, 15, marks=pytest.mark.cuda),
+    ],
+    indirect=["backend"],
+)
 def test_nms_matches_the_definition(backend, count, extent):
     boxes, scores = make_oriented_boxes(count, 0, extent), np.random.default_rng(0).random(count)
     expected = suppress_directly(boxes, scores, 0.1)

@@ -116,6 +116,14 @@ def run_polygons(rng):
 
 
 @family
+def run_oriented_boxes(rng):
+    low, high = np.repeat([[-2, 1, -1], [2, 5, 1]], [3, 3, 4], axis=1)
+    a, b, fmt = *make_uniform(rng, low, high, 2, 21, 10), "cxcyczwhd_wxyz"
+    yield ik.iou.pairwise(a, b, fmt=fmt), ik.diou.gradient(a, b, fmt=fmt)
+    yield ik.convert(ik.convert(a, fmt, "corners3d"), "corners3d", fmt)
+
+
+@family
 def run_poses(rng):
     a, b = ik.make_poses(make_uniform(rng, 0, 40, 2, 21, 17, 2))
     yield ik.oks.pairwise(a, b, fmt="pose"), ik.oks.gradient(a, b, fmt="pose")

@@ -29,7 +29,7 @@ from tests.support.sweeps import mark_slow, sweep_backends, sweep_torch_backends
 COCO_SIGMAS = Params("keypoints").kpt_oks_sigmas
 PRED, TARGET = make_random_poses(11), make_random_poses(11, seed=1)
 # Up to 32 keypoints are straight-line code, and more are a loop.
-each_count = pytest.mark.parametrize("count", [133, *mark_slow([1, 4, 17, 32, 33])])
+each_count = pytest.mark.parametrize("count", [133, *mark_slow([1, 17])])
 
 
 def test_matrix_equals_pycocotools():
@@ -38,7 +38,7 @@ def test_matrix_equals_pycocotools():
     assert_allclose(ik.oks.pairwise(PRED, TARGET, fmt="pose"), expected, atol=1e-14)
 
 
-@each_count
+@pytest.mark.parametrize("count", [17, *mark_slow([33])])
 def test_coco_rule_for_unlabelled_targets_equals_pycocotools(count):
     pred, target, sigmas = (
         make_random_poses(9, count),

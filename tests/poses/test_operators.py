@@ -10,7 +10,6 @@ from scipy.optimize import linear_sum_assignment
 
 import ioukit as ik
 from tests.support.poses import compute_oks, make_random_poses, make_sigmas
-from tests.support.sweeps import mark_slow, sweep_backends
 
 
 class Scene:
@@ -27,9 +26,23 @@ class Scene:
         self.scores = backend.make_array(np.linspace(0.9, 0.1, 24))
 
 
-@pytest.fixture(params=[17, *mark_slow([40])])
+@pytest.fixture
 def scene(backend, request):
     return Scene(backend, request.param)
+
+
+# 17 keypoints are straight-line code. 40 are a loop, or on a GPU torch operations.
+sweep_scenes = pytest.mark.parametrize(
+    ("backend", "scene"),
+    [
+        ("numpy", 17),
+        ("fused", 17),
+        *(pytest.param(x, 17, marks=pytest.mark.slow) for x in ("operations", "interpreted")),
+        *(pytest.param(x, 40, marks=pytest.mark.slow) for x in ("numpy", "chunked")),
+        *(pytest.param("cuda", count, marks=pytest.mark.cuda) for count in (17, 40)),
+    ],
+    indirect=True,
+)
 
 
 def suppress_greedily(matrix, threshold):
@@ -41,7 +54,7 @@ def suppress_greedily(matrix, threshold):
     return kept
 
 
-@sweep_backends
+@sweep_scenes
 def test_searches_equal_the_matrix(backend, scene):
     arguments, to_numpy = (scene.a, scene.b), backend.to_numpy
     values, indices = map(to_numpy, scene.measure.best(*arguments, fmt="pose"))
@@ -53,7 +66,7 @@ def test_searches_equal_the_matrix(backend, scene):
     assert_array_equal(pairs, np.nonzero(scene.matrix > 0.5))
 
 
-@sweep_backends
+@sweep_scenes
 def test_nms_equals_a_greedy_loop(backend, scene):
     expected, options = suppress_greedily(scene.self_matrix, 0.6), scene.options
     assert backend.to_numpy(ik.nms(scene.a, scene.scores, 0.6, **options)).tolist() == expected
@@ -62,7 +75,7 @@ def test_nms_equals_a_greedy_loop(backend, scene):
     assert indices[indices >= 0].tolist() == expected
 
 
-@sweep_backends
+@sweep_scenes
 def test_soft_nms_equals_a_greedy_loop(backend, scene):
     remaining, expected = dict(enumerate(backend.to_numpy(scene.scores))), {}
     while remaining:
@@ -76,7 +89,7 @@ def test_soft_nms_equals_a_greedy_loop(backend, scene):
     assert_allclose(scores, list(expected.values()))
 
 
-@sweep_backends
+@sweep_scenes
 def test_matching_equals_scipy(backend, scene):
     expected = linear_sum_assignment(-scene.matrix.T)[1]
     actual = ik.match_hungarian(scene.a, scene.b, l1_weight=0, **scene.options)
@@ -86,7 +99,7 @@ def test_matching_equals_scipy(backend, scene):
     assert_array_equal(rows[np.argsort(columns)], expected)
 
 
-@sweep_backends
+@sweep_scenes
 def test_task_aligned_assignment_selects_the_highest_oks(backend, scene):
     points, scores = backend.make_array(np.full((24, 2), 50)), backend.make_array(np.ones((24, 1)))
     labels = backend.make_array([0], "int64")

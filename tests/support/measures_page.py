@@ -6,12 +6,14 @@ Run it as `python -m tests.support.measures_page`.
 import inspect
 import re
 import textwrap
+from functools import cache
 from pathlib import Path
 
 import ioukit as ik
+from ioukit._geometry.formats import FORMATS
+from ioukit._geometry.shape import NoMeaningError
 from ioukit._measure import get_formula, get_registered_measures, is_built_in
 from ioukit._measure.modifiers import MODIFIERS
-from ioukit._measure.programs import get_pair_program
 from ioukit._utils.names import get_display_name
 
 PAGE = Path(__file__).parents[2] / "docs" / "measures.md"
@@ -83,11 +85,25 @@ minus a penalty, the result can exceed 1. `alpha` has a `low` of -1 for each pen
 """
 
 
+@cache
+def _get_traced_pair(fmt):
+    """One pair for all measures, which then share its memoized intersection and enclosure."""
+    shapes = []
+
+    def decode_shapes(inputs, _):
+        shapes.extend(map(FORMATS[fmt].decode_shape, inputs))
+        return inputs
+
+    FORMATS[fmt].trace(decode_shapes, 2)
+    return shapes
+
+
 def _format_shapes(measure):
     def is_supported(fmt):
+        formula = get_formula(measure)
         try:
-            get_pair_program(get_formula(measure).key, fmt)
-        except ValueError:
+            formula.compute_value(*_get_traced_pair(fmt), [0.5] * formula.parameter_count)
+        except NoMeaningError:
             return False
         return True
 
