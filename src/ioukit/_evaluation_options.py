@@ -92,7 +92,7 @@ class ScoringOptions(TypedDict, total=False):
             (car=0.7,person=0.5).
         max_detections: The limit for each image and class (under LVIS, for each image), or None.
             Under COCO, "auto" is 100, or no limit if an image has over 100 objects of one class.
-            For keypoints, both numbers are 20.
+            For keypoints, it is always 20.
         inclusive: Count both end pixels of an axis-aligned box, which adds 1 to each side. By
             default only the VOC protocols do.
         recall_points: Where AP samples precision: 11, 40 (KITTI's), 101, "all", or in Python a

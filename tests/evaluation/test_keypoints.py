@@ -141,12 +141,11 @@ def test_arrays_and_the_metric_equal_pycocotools():
     assert counts["detections_with_unscored_keypoints"] == len(results)
 
 
-def test_the_limit_is_removed_only_for_more_than_20_scored_objects():
+def test_the_limit_stays_20_for_more_than_20_objects():
     image = {key: np.repeat(x, 21, axis=0) for key, x in IMAGE.items()}
     result = evaluate_keypoints([image], [image])
-    assert (result.max_detections, result.summary["AR"]) == (None, 1)
-    assert evaluate_keypoints([image], [image], max_detections=20).summary["AR"] == 20 / 21
-    assert evaluate_keypoints([image | {"ignore": np.arange(21) < 1}], [image]).max_detections == 20
+    assert (result.summary["AR"], result.counts["detections_over_limit"]) == (20 / 21, 1)
+    assert evaluate_keypoints([image], [image], max_detections=None).summary["AR"] == 1
 
 
 def test_no_detections_and_no_scores():

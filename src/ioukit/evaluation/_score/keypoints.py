@@ -16,8 +16,8 @@ from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, Shapes
 from ioukit.evaluation._match.geometry import build_geometry
 from ioukit.evaluation._match.greedy import ClassScore
 from ioukit.evaluation._read.arrays import KEYPOINT_COLUMNS
-from ioukit.evaluation._score.base import Metrics, ThresholdLookup, compute_mean
-from ioukit.evaluation._score.protocols import COCO, CocoProtocol
+from ioukit.evaluation._score.base import Metrics, Protocol, ThresholdLookup, compute_mean
+from ioukit.evaluation._score.protocols import COCO
 from ioukit.measures import iou
 from ioukit.measures._keypoints import COCO_SIGMAS, oks
 
@@ -26,7 +26,7 @@ _MIN_PIXEL_AREA = 16
 _SAMPLE_SIZE = 1000
 
 
-class KeypointProtocol(CocoProtocol):
+class KeypointProtocol(Protocol):
     def validate_arguments(self, arguments: Mapping[str, Any]) -> None:
         if arguments["measure"] is oks:
             return  # a failed trace is not cached
@@ -76,12 +76,6 @@ class KeypointProtocol(CocoProtocol):
             objects_without_keypoints=unlabelled_count,
             objects_ignored=-unlabelled_count,  # all ignored objects are added to this later
         )
-
-    def resolve_max_detections(self, dataset: Dataset) -> int | None:
-        objects = dataset.ground_truth
-        rows = np.arange(len(objects))
-        scored = objects.take(rows[~take_flags(objects.is_ignored, rows)])
-        return super().resolve_max_detections(replace(dataset, ground_truth=scored))
 
     def compute_metrics(self, scores: list[ClassScore], find_threshold: ThresholdLookup) -> Metrics:
         scores, metrics = [x for x in scores if x.is_counted.any()], {}
