@@ -97,6 +97,23 @@ def test_selecting_a_class_keeps_its_neutral_objects_and_detections(directories)
     assert result.per_class["Van"]["objects"] > 0
 
 
+@pytest.mark.slow
+def test_freely_rotated_boxes_have_a_birds_eye_view():
+    target, preds = map(convert_to_arrays, FRAMES)
+    expected = ik.evaluate(target, preds, protocol="kitti", iou_type="bev").summary
+    for image in *target, *preds:
+        image["boxes"] = ik.convert(image["boxes"], "kitti", "corners3d")
+    result = ik.evaluate(target, preds, protocol="kitti", iou_type="bev", fmt="corners3d")
+    assert result.summary == pytest.approx(expected)
+
+
+def test_comparison_is_refused(directories):
+    result = ik.evaluate(*directories, protocol="kitti")
+    with pytest.raises(ValueError, match="compare_results does not support protocol='kitti'"):
+        ik.compare_results(result, result)
+
+
+@pytest.mark.slow
 def test_other_data_sets_name_their_classes_and_measure():
     labels = [[["Bus", *CAR[1:]]]] * 41
     results = [[["Bus", *CAR[1:11], 2.5, *CAR[12:], 0.9]]] * 41
@@ -122,7 +139,7 @@ def test_matches_show_the_moderate_level():
     result = evaluate_rows([[REGION, van, hard, CAR]], [results], iou_type="2d")
     assert result.matches().outcome.tolist() == ["true", "ignored", "ignored", "ignored", "false"]
     assert result.matches().object.tolist() == [3, 1, -1, -1, -1]
-    assert result.counts == {"dont_care_rows": 1, "objects_ignored": 1}
+    assert result.counts == {"dont_care_rows": 1, "objects_ignored": 1, "detections_too_low": 1}
     assert result.summary["AOS_moderate"] is None
 
 
@@ -198,7 +215,7 @@ def test_an_ignored_object_may_have_any_coordinates(thresholds):
         ([CAR], [[*CAR, 1], CAR], "line 2: expected `type .* ry score`.*got 15 columns"),
         ([[0, 7, *CAR]], [], "line 1: expected `type .*got 17 columns"),
         ([[*CAR[:2], "no", *CAR[3:]]], [], "line 1: expected a number .*; got 'no'"),
-        ([[*CAR[:2], "nan", *CAR[3:]]], [], "occlusion must be finite; got nan in .*'000000'"),
+        ([[*CAR[:2], "nan", *CAR[3:]]], [], "000000.txt, line 1: expected finite occlusion"),
         ([[*CAR, 0.9]], [CAR], "Give the ground truth first"),
     ],
 )
@@ -222,8 +239,10 @@ def test_unsupported_options(options, message):
         ik.AveragePrecision(protocol="kitti", **options)
 
 
-def test_a_missing_column_is_an_error_at_update():
+def test_an_invalid_or_missing_column_is_an_error_at_update():
     target, preds = map(convert_to_arrays, ([[CAR]], [[[*CAR, 0.9]]]))
+    with pytest.raises(ValueError, match="row 0: expected finite occlusion; got nan"):
+        ik.AveragePrecision(protocol="kitti").update(preds, [target[0] | {"occlusion": [np.nan]}])
     del target[0]["occlusion"]
     with pytest.raises(ValueError, match="got no 'occlusion'"):
         ik.AveragePrecision(protocol="kitti").update(preds, target)

@@ -70,6 +70,11 @@ def compare_results(
         if not isinstance(result, Evaluation):
             raise TypeError(f"{name} must be a result of ik.evaluate; got {type(result).__name__}")
         result._check_scores("compare_results")
+        if result.protocol == "kitti":
+            raise ValueError(
+                "compare_results does not support protocol='kitti', whose AP the bootstrap does "
+                "not reproduce. Evaluate both with protocol='coco' and recall_points=40"
+            )
     resample_count = validate_integer(
         resample_count, "resample_count", minimum=2, maximum=_MAX_RESAMPLE_COUNT
     )

@@ -69,6 +69,7 @@ COUNT_DESCRIPTIONS = {
     "detections_as_rectangles": "Detections without a mask, read as their filled boxes",
     "detections_invalid": "Inverted or non-finite detections, which match nothing",
     "detections_unverified": "Detections of classes not verified in their image, ignored",
+    "detections_too_low": "Detections with a 2-D height under 25, neither true nor false",
     "detections_over_limit": "Detections beyond max_detections, dropped",
 }
 """The keys of `Evaluation.counts`."""

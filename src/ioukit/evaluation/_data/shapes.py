@@ -113,9 +113,9 @@ class Shapes:
         formats = cast("tuple[FormatName, FormatName]", (self.fmt, fmt))
         return Shapes.from_arrays(fmt, [np.asarray(convert(self.values, *formats))])
 
-    def compute_bounding_boxes(self) -> "Shapes":
-        """Return the axis-aligned box around each shape, in a corner format."""
-        fmt = FORMATS[self.fmt].bounds_name
+    def compute_bounding_boxes(self, fmt: FormatName | None = None) -> "Shapes":
+        """Return the box around each shape: by default, and always for polygons, as corners."""
+        fmt = fmt or FORMATS[self.fmt].bounds_name
         if self.offsets is None:
             source_fmt = cast("FormatName", self.fmt)
             return Shapes(fmt, np.asarray(bounding_box(self.values, source_fmt, fmt)))

@@ -34,6 +34,10 @@ def validate_rows(annotations: Annotations) -> None:
         if areas is not None:
             is_valid = ((areas >= 0) & (areas < np.inf)) | (areas == NO_AREA)
             reject_rows(np.flatnonzero(~is_valid), "a finite area that is not negative", areas)
+    if "boxes_2d" in annotations.extra_columns and scores is None:  # KITTI's columns
+        for name, column in annotations.extra_columns.items():
+            rows = np.nonzero(~np.isfinite(column))[0]
+            reject_rows(rows[~take_flags(annotations.is_ignored, rows)], f"finite {name}", column)
     if (keypoints := annotations.extra_columns.get("keypoints")) is not None and scores is None:
         limit = _MAX_NORMALIZED_MAGNITUDE if annotations.is_normalized else np.finfo(float).max
         is_invalid = (keypoints[..., 2] > 0) & ~(abs(keypoints[..., :2]) <= limit).all(axis=2)

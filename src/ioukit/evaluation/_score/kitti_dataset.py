@@ -69,8 +69,7 @@ def get_shapes(instances: Instances, iou_type: str) -> Shapes:
         raise ValueError(f"iou_type={iou_type!r} requires 3-D boxes; got the format {shapes.fmt!r}")
     if iou_type == "3d":
         return shapes
-    _, width, length, x, _, z, rotation_y = shapes.convert("kitti").values.T
-    return Shapes("cxcywh_rad_cw", np.column_stack([x, z, length, width, -rotation_y]))
+    return shapes.compute_bounding_boxes("cxcywh_rad_cw")
 
 
 def _fill_columns(instances: Instances, row_shapes: Mapping[str, tuple[int, ...]]) -> Instances:
@@ -142,14 +141,6 @@ def _apply_difficulties(dataset: Dataset, use_crowds: bool) -> None:
     rows, columns = np.arange(len(objects)), objects.extra_columns
     is_ignored = take_flags(objects.is_ignored, rows)
     is_ignored |= take_flags(objects.is_crowd, rows) & use_crowds
-    for name, column in columns.items():
-        is_finite = np.isfinite(column).all(axis=tuple(range(1, column.ndim)))
-        if len(invalid := np.flatnonzero(~is_finite & ~is_ignored)):
-            image = dataset.images[objects.image_indices[invalid[0]]]
-            raise ValueError(
-                f"the ground truth's {name} must be finite; got {column[invalid[0]].tolist()} in "
-                f"the image {image!r}"
-            )
     min_heights, max_occlusions, max_truncations = np.array(list(DIFFICULTIES.values())).T
     with np.errstate(invalid="ignore"):
         heights = [np.diff(x.extra_columns["boxes_2d"][:, 1::2]) for x in (objects, detections)]
@@ -159,7 +150,9 @@ def _apply_difficulties(dataset: Dataset, use_crowds: bool) -> None:
         & (columns["truncation"][:, None] <= max_truncations)
         & ~is_ignored[:, None]
     )
-    detections.extra_columns["is_low"] = abs(heights[1]) < min_heights
+    is_low = detections.extra_columns["is_low"] = abs(heights[1]) < min_heights
+    is_selected = detections.class_indices < len(dataset.classes)
+    dataset.counts["detections_too_low"] = int((is_low.all(axis=1) & is_selected).sum())
     objects.is_crowd, objects.is_ignored = None, ~columns["is_counted"].any(axis=1)
 
 
