@@ -57,9 +57,14 @@ def _assign_task_aligned(x, scores, fmt):
 
 
 def _evaluate(x, scores, fmt):
-    is_mask = FORMATS[fmt].is_mask
-    truth = {"masks" if is_mask else "boxes": x, "labels": 0 * scores}
-    options = {"iou_type": "segm"} if is_mask else {"fmt": fmt}
+    if FORMATS[fmt].is_mask:
+        truth, options = {"masks": x}, {"iou_type": "segm"}
+    elif fmt == "pose":
+        truth = {"boxes": x[:, :4], "keypoints": x[:, 5:].reshape(len(x), -1, 3)}
+        options = {"iou_type": "keypoints"}
+    else:
+        truth, options = {"boxes": x}, {"fmt": fmt}
+    truth["labels"] = 0 * scores
     metric = ik.AveragePrecision(**options)
     metric.update([truth | {"scores": scores}], [truth])
     return metric.compute()
