@@ -103,12 +103,17 @@ def evaluate(
     sheet_path = None if draw_worst is None else _DEFAULT_SHEET_PATH
     if sheet_path and out and not plot:
         sheet_path, out = out, None
-    _validate_sheet_options(draw_worst, image_directory, sheet_path)
+    if draw_worst is not None and not 1 <= draw_worst <= _MAX_SHEET_IMAGES:
+        raise ValueError(f"--draw-worst must be from 1 to {_MAX_SHEET_IMAGES}; got {draw_worst}")
+    if image_directory and not sheet_path:
+        raise ValueError("--image-directory applies to --draw-worst. For sizes, give --image-sizes")
+    if image_directory and not image_directory.is_dir():
+        raise ValueError(f"--image-directory must be a directory; got {image_directory}")
     plot_path = out or (_DEFAULT_PLOT_PATH if plot else None)
     if not texts["use_scores"] and (plot_path or baseline):
         raise ValueError("--plot, --out and --baseline require scores. Omit them, or --no-scores")
-    if plot_path:
-        _output.validate_output_path(plot_path)
+    for path in filter(None, [sheet_path, plot_path]):
+        _output.validate_output_path(path)
     parsed_measure = None if measure is None else parse_measure(measure)
     options: Any = {
         name: list_options(Options)[name].parse(text) if isinstance(text, str) else text
@@ -138,17 +143,6 @@ def evaluate(
 
         sheet = draw_worst_images(result, draw_worst, image_directory=image_directory)
         _output.save_figure(sheet, sheet_path, quiet=as_json)
-
-
-def _validate_sheet_options(count: int | None, directory: Path | None, path: Path | None) -> None:
-    if count is not None and not 1 <= count <= _MAX_SHEET_IMAGES:
-        raise ValueError(f"--draw-worst must be from 1 to {_MAX_SHEET_IMAGES}; got {count}")
-    if directory is not None and count is None:
-        raise ValueError("--image-directory applies to --draw-worst. For sizes, give --image-sizes")
-    if directory is not None and not directory.is_dir():
-        raise ValueError(f"--image-directory must be a directory; got {directory}")
-    if path is not None:
-        _output.validate_output_path(path)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from ioukit.evaluation._data.annotations import Id, Instances, format_option, fo
 from ioukit.evaluation._data.names import AMBIGUOUS
 from ioukit.evaluation._data.shapes import Shapes
 from ioukit.evaluation._diagnose.confusion import DEFAULT_MIN_SCORE
-from ioukit.evaluation._diagnose.outcomes import FALSE, IGNORED, TRUE
+from ioukit.evaluation._diagnose.outcomes import IGNORED
 from ioukit.evaluation._read import files
 from ioukit.evaluation._result import Evaluation
 
@@ -150,13 +150,13 @@ class _Painter:
         self._paths = self._find_files(directory)
         outcomes = result._find_outcomes(threshold)
         min_score = validate_number(min_score, "min_score")
-        rows = {x: outcomes.select_confident(x, min_score) for x in (TRUE, FALSE, IGNORED)}
+        true_rows, false_rows, missed_rows = outcomes.split_outcomes(min_score)
         self._layers = [
             ("ignored", objects, np.flatnonzero(~outcomes.is_counted)),
-            ("ignored", detections, rows[IGNORED]),
-            ("true", detections, rows[TRUE]),
-            ("false", detections, rows[FALSE]),
-            ("missed", objects, outcomes.find_undetected(rows[TRUE])),
+            ("ignored", detections, outcomes.select_confident(IGNORED, min_score)),
+            ("true", detections, true_rows),
+            ("false", detections, false_rows),
+            ("missed", objects, missed_rows),
         ]
 
     def draw_panel(self, position: int, ax: Axes) -> list[Line2D]:

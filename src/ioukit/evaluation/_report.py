@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from ioukit._utils.names import escape_controls, get_display_name
 from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS
 from ioukit.evaluation._diagnose.confusion import DEFAULT_MIN_SCORE
-from ioukit.evaluation._score.unscored import METRIC_NAMES
+from ioukit.evaluation._score.base import METRIC_NAMES
 
 if TYPE_CHECKING:
     from ioukit.evaluation._result import Evaluation

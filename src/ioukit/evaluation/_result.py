@@ -22,7 +22,7 @@ from ioukit.evaluation._diagnose.outcomes import MISSED, OUTCOME_NAMES, Outcomes
 from ioukit.evaluation._match.greedy import CURVE_RECALLS, ClassScore
 from ioukit.evaluation._report import format_result
 from ioukit.evaluation._score import Scores
-from ioukit.evaluation._score.unscored import compute_f1
+from ioukit.evaluation._score.base import compute_f1
 from ioukit.evaluation._state import decode_result, encode_result
 
 

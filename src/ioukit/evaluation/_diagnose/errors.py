@@ -119,10 +119,14 @@ def _compute_gains(outcomes: Outcomes, errors: Errors) -> list[float | None]:
 
     def compute_map(order: Array, is_true: Array, classes: Array, counts: Array) -> float:
         order, starts = group_rows(classes, order.astype(np.int32), len(dataset.classes))
-        rankings = np.split(is_true[order], starts[1:-1])
+        indices = np.flatnonzero(is_true[order])
+        true_starts, true_classes = indices.searchsorted(starts), classes[order[indices]]
+        true_counts = np.arange(1, len(indices) + 1) - true_starts[true_classes]
+        precision = true_counts / (indices + 1 - starts[true_classes])
+        totals = np.diff(true_starts)[:, None, None], counts.clip(1)[:, None]
         points = outcomes.scores.settings.recall_points
-        aps = [_compute_ranked_ap(rankings[i], counts[i], points) for i in scored_classes]
-        return float(np.mean(aps))
+        ap = compute_ap(precision[None, None], true_starts, *totals, points)
+        return float(ap[scored_classes].mean())
 
     # An undetected object goes to the highest-scoring error that refers to it.
     targets = errors.target_rows[rows]
@@ -144,12 +148,3 @@ def _compute_gains(outcomes: Outcomes, errors: Errors) -> list[float | None]:
     fixed_maps.append(compute_map(all_indices, is_true, classes, object_counts - missed_counts))
     baseline = compute_map(all_indices, is_true, classes, object_counts)
     return [x - baseline for x in fixed_maps]
-
-
-def _compute_ranked_ap(
-    is_true: Array, object_count: int, recall_points: tuple[float, ...] | str
-) -> float:
-    ranks = np.flatnonzero(is_true) + 1
-    precision = np.arange(1, len(ranks) + 1) / ranks
-    counts = np.array([0, len(ranks)]), np.array([[[len(ranks)]]]), np.array([[object_count or 1]])
-    return float(compute_ap(precision[None, None], *counts, recall_points).item())

@@ -63,8 +63,8 @@ class Outcomes:
         """Return the rows of the detections with one outcome and a score of `min_score` or more."""
         return np.flatnonzero((self.codes == code) & (self.dataset.scores >= min_score))
 
-    def find_undetected(self, true_rows: Array) -> Array:
-        """Return the rows of the counted objects that none of `true_rows` matches."""
-        is_undetected = self.is_counted.copy()
+    def split_outcomes(self, min_score: float) -> tuple[Array, Array, Array]:
+        """Return the rows of the true and false detections, and of the objects that they miss."""
+        true_rows, is_undetected = self.select_confident(TRUE, min_score), self.is_counted.copy()
         is_undetected[self.object_rows[true_rows]] = False
-        return np.flatnonzero(is_undetected)
+        return true_rows, self.select_confident(FALSE, min_score), np.flatnonzero(is_undetected)

@@ -51,14 +51,15 @@ class PairSearch:
         detection_images: Array,
         rows: tuple[Array, Array] | None = None,
     ) -> Batches:
-        """Yield the pairs within each image as rows: of all, or of some (detections, objects)."""
+        """Yield the pairs within each image as rows: of all, or of some (detections, objects).
+
+        Any integers may stand for the images, such as codes of an image and a class.
+        """
         detections, objects = rows or map(np.arange, map(len, (detection_images, object_images)))
         objects = objects[object_images[objects].argsort(stable=True)]
-        images = np.arange(detection_images.max(initial=0) + 2)
-        starts = object_images[objects].searchsorted(images).astype(np.int32)
-        # The last two rows are empty ranges, for the negative indices of unmatched images.
-        table = np.vstack([np.column_stack([starts[:-1], starts[1:]]), np.zeros((2, 2), np.int32)])
-        ranges = table.take(detection_images.take(detections), axis=0)
+        keys = object_images[objects], detection_images[detections]
+        ends = np.searchsorted(*keys, "left"), np.searchsorted(*keys, "right")
+        ranges = np.stack(ends, axis=1, dtype=np.int32)
         for i, j, overlaps in self.find_in_ranges(threshold, detections, objects, ranges):
             yield detections.take(i), objects.take(j), overlaps
 

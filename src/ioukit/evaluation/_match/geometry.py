@@ -1,7 +1,6 @@
 """Areas, bounds and overlaps: all that scoring needs to know about shapes."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from ioukit._backends import numpy as numpy_backend
 from ioukit._geometry.box import Box
 from ioukit._geometry.formats import FORMATS
-from ioukit._geometry.formats.poses import PoseFormat
 from ioukit._geometry.interval import Interval
 from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.scalar import Scalar
@@ -36,15 +34,11 @@ class Extents(NamedTuple):
     """The inverted or non-finite shapes, which match nothing."""
 
 
-class Geometry(ABC):
+class Geometry(NamedTuple):
     objects: Extents
     detections: Extents
-
-    @abstractmethod
-    def compute_overlaps(
-        self, measure: Measure, detection_rows: Array, object_rows: Array
-    ) -> Array:
-        """Return the measure of each pair of rows, as (pairs,)."""
+    compute_overlaps: Callable[[Measure, Array, Array], Array]
+    """Return a measure for each pair of a detection's row and an object's row."""
 
 
 def build_geometry(
@@ -52,7 +46,7 @@ def build_geometry(
 ) -> Geometry:
     if objects.masks is not None and detections.masks is not None:
         check_measure(measure, "mask")
-        return _MaskGeometry(objects, detections)
+        return _build_for_masks(objects, detections)
     formats = objects.fmt, detections.fmt
     if len({FORMATS[fmt].dimensions for fmt in formats}) > 1:
         raise ValueError(
@@ -62,8 +56,8 @@ def build_geometry(
     fmt = max(formats, key=lambda name: FORMATS[name].generality)
     check_measure(measure, fmt)
     if FORMATS[fmt].is_axis_aligned and FORMATS[fmt].dimensions == 2:
-        return _AxisAlignedGeometry(objects, detections, inclusive)
-    return _GeneralGeometry(objects, detections, fmt)
+        return _build_for_boxes(objects, detections, inclusive)
+    return _build_for_shapes(objects, detections, fmt)
 
 
 def check_measure(measure: Measure, fmt: Any) -> None:
@@ -83,93 +77,69 @@ def _make_extents(areas: Array | None, bounds: Array, invalid_rows: Array) -> Ex
     return Extents(areas, bounds, invalid_rows)
 
 
-class _AxisAlignedGeometry(Geometry):
+def _build_for_boxes(objects: Shapes, detections: Shapes, inclusive: bool) -> Geometry:
     """Boxes rounded as in pycocotools: the right edge is x + w, and the area is w * h.
 
     Real overlaps fall exactly on thresholds, where any other rounding changes the matches.
     """
 
-    def __init__(self, objects: Shapes, detections: Shapes, inclusive: bool) -> None:
-        def decode_boxes(shapes: Shapes) -> Extents:
-            table = numpy_backend.compute_elementwise(
-                _trace_decoding(shapes.fmt), [shapes.values], (float(inclusive),), (len(shapes),)
-            )
-            return _make_extents(table[:, 4].copy(), table, shapes.find_invalid_rows())
-
-        self.objects, self.detections = decode_boxes(objects), decode_boxes(detections)
-
-    def compute_overlaps(
-        self, measure: Measure, detection_rows: Array, object_rows: Array
-    ) -> Array:
-        operands = (
-            self.detections.bounds.take(detection_rows, axis=0),
-            self.objects.bounds.take(object_rows, axis=0),
+    def decode_boxes(shapes: Shapes) -> Extents:
+        table = numpy_backend.compute_elementwise(
+            _trace_decoding(shapes.fmt), [shapes.values], (float(inclusive),), (len(shapes),)
         )
+        return _make_extents(table[:, 4].copy(), table, shapes.find_invalid_rows())
+
+    def compute_overlaps(measure: Measure, rows: Array, object_rows: Array) -> Array:
+        operands = extents[1].bounds.take(rows, axis=0), extents[0].bounds.take(object_rows, axis=0)
         return _run_program(_trace_overlap(get_formula(measure).key), measure, operands)
 
+    extents = decode_boxes(objects), decode_boxes(detections)
+    return Geometry(*extents, compute_overlaps)
 
-class _GeneralGeometry(Geometry):
+
+def _build_for_shapes(objects: Shapes, detections: Shapes, fmt: Any) -> Geometry:
     """Any other shapes, converted to the more general of the two formats."""
+    converted, dimensions = (objects.convert(fmt), detections.convert(fmt)), FORMATS[fmt].dimensions
 
-    def __init__(self, objects: Shapes, detections: Shapes, fmt: str) -> None:
-        self._fmt: Any = fmt
-        self._object_shapes, self._detection_shapes = objects.convert(fmt), detections.convert(fmt)
-        self.objects = self._compute_extents(self._object_shapes, objects.find_invalid_rows())
-        self.detections = self._compute_extents(
-            self._detection_shapes, detections.find_invalid_rows()
-        )
-
-    def _compute_extents(self, shapes: Shapes, invalid_rows: Array) -> Extents:
-        dimensions = FORMATS[shapes.fmt].dimensions
-        corners = shapes.compute_bounding_boxes().values
+    def compute_extents(shapes: Shapes, original: Shapes) -> Extents:
         # An interval serves as both axes, and a 3-D box has its footprint.
         axes = np.array([0, min(1, dimensions - 1)])
-        bounds = corners.take([*axes, *(axes + dimensions)], axis=1)
+        bounds = shapes.compute_bounding_boxes().values.take([*axes, *(axes + dimensions)], axis=1)
         if dimensions != 2:
-            return _make_extents(None, bounds, invalid_rows)
-        areas, program = np.empty(len(shapes)), _trace_area(shapes.fmt)
+            return _make_extents(None, bounds, original.find_invalid_rows())
+        areas, program = np.empty(len(shapes)), _trace_area(fmt)
         for rows in _split_batches((shapes, np.arange(len(shapes)))):
             operands = [shapes.take_padded(rows)]
             areas[rows] = numpy_backend.compute_elementwise(program, operands, (), rows.shape)
-        return _make_extents(areas, bounds, invalid_rows)
+        return _make_extents(areas, bounds, original.find_invalid_rows())
 
-    def compute_overlaps(
-        self, measure: Measure, detection_rows: Array, object_rows: Array
-    ) -> Array:
-        operands = (self._detection_shapes, detection_rows), (self._object_shapes, object_rows)
-        overlaps = np.empty(len(object_rows))
+    def compute_overlaps(measure: Measure, rows: Array, object_rows: Array) -> Array:
+        operands = (converted[1], rows), (converted[0], object_rows)
+        overlaps = np.empty(len(rows))
         for batch in _split_batches(*operands):
-            detections, objects = (shapes.take_padded(rows[batch]) for shapes, rows in operands)
-            overlaps[batch] = measure(detections, objects, fmt=self._fmt)
+            a, b = (shapes.take_padded(indices[batch]) for shapes, indices in operands)
+            overlaps[batch] = measure(a, b, fmt=fmt)
         return overlaps
 
+    extents = compute_extents(converted[0], objects), compute_extents(converted[1], detections)
+    return Geometry(*extents, compute_overlaps)
 
-class _MaskGeometry(Geometry):
+
+def _build_for_masks(objects: Any, detections: Any) -> Geometry:
     """Run lengths, which stay compressed except while their pair is measured."""
 
-    def __init__(self, objects: Shapes, detections: Shapes) -> None:
-        def get_extents(shapes: Shapes) -> Extents:
-            bounds = shapes.values.copy()
-            bounds[:, 2:] += bounds[:, :2]
-            return Extents(shapes.mask_areas, bounds, np.empty(0, np.int64))
+    def get_extents(shapes: Shapes) -> Extents:
+        bounds = shapes.values.copy()
+        bounds[:, 2:] += bounds[:, :2]
+        return Extents(shapes.mask_areas, bounds, np.empty(0, np.int64))
 
-        assert objects.masks is not None
-        assert detections.masks is not None
-        self._object_masks, self._detection_masks = objects.masks, detections.masks
-        self.objects, self.detections = get_extents(objects), get_extents(detections)
-
-    def compute_overlaps(
-        self, measure: Measure, detection_rows: Array, object_rows: Array
-    ) -> Array:
-        rows = detection_rows.astype(np.int64), object_rows.astype(np.int64)
-        assert self.detections.areas is not None
-        assert self.objects.areas is not None
-        operands = (
-            self.detections.areas.take(detection_rows),
-            self.objects.areas.take(object_rows),
-            self._detection_masks.intersect(self._object_masks, *rows),
-        )
+    def compute_overlaps(measure: Measure, rows: Array, object_rows: Array) -> Array:
+        pairs = rows.astype(np.int64), object_rows.astype(np.int64)
+        areas = detections.mask_areas.take(rows), objects.mask_areas.take(object_rows)
+        operands = *areas, detections.masks.intersect(objects.masks, *pairs)
         return _run_program(get_pair_program(get_formula(measure).key, "mask"), measure, operands)
+
+    return Geometry(get_extents(objects), get_extents(detections), compute_overlaps)
 
 
 def _run_program(program: Program, measure: Measure, operands: Sequence[Array]) -> Array:
@@ -187,7 +157,7 @@ def _split_batches(*operands: tuple[Shapes, Array]) -> Iterator[Array]:
     for bucket in np.unique(buckets).tolist():
         indices = np.flatnonzero(buckets == bucket)
         batch_size = max(1, _MAX_BATCH_COST >> sum(divmod(bucket, 64)))
-        if isinstance(fmt := FORMATS[operands[0][0].fmt], PoseFormat):
+        if (fmt := FORMATS[operands[0][0].fmt]).keypoint_count:
             batch_size = _MAX_POSE_FIELDS // fmt.field_count
         yield from np.split(indices, range(batch_size, len(indices), batch_size))
 

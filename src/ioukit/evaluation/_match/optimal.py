@@ -21,7 +21,12 @@ def match_optimally(task: MatchTask) -> list[ClassScore]:
         detection_rows = np.arange(len(detections), dtype=np.int32)
     is_counted = ~take_flags(objects.is_crowd, object_rows)
     is_counted &= ~take_flags(objects.is_ignored, object_rows)
-    rows, columns, overlaps = _list_pairs(task, detection_rows)
+    codes = [dataset.encode_pairs(x.image_indices, x.class_indices) for x in (objects, detections)]
+    batches = task.search.find_in_images(
+        thresholds.min(initial=1), codes[0], codes[1], (detection_rows, object_rows)
+    )
+    empty = object_rows[:0], object_rows[:0], np.empty(0)
+    rows, columns, overlaps = map(np.concatenate, zip(empty, *batches, strict=True))
     candidates, rows = np.unique(rows, return_inverse=True)
     matches = np.full((len(candidates), thresholds.shape[1]), -1, np.int32)
     for index, (limits, matched) in enumerate(zip(thresholds.T, matches.T, strict=True)):
@@ -55,22 +60,6 @@ def match_optimally(task: MatchTask) -> list[ClassScore]:
             ClassScore(class_objects, counted, class_detections, indices, matched, *metrics)
         )
     return scores
-
-
-def _list_pairs(task: MatchTask, detection_rows: Array) -> list[Array]:
-    """Return the rows and overlaps of the pairs with one image and class."""
-    dataset = task.dataset
-    objects, detections = dataset.ground_truth, dataset.detections
-    codes = [dataset.encode_pairs(x.image_indices, x.class_indices) for x in (objects, detections)]
-    order = codes[0].argsort(stable=True)
-    keys = codes[0][order], codes[1][detection_rows]
-    ranges = np.column_stack([np.searchsorted(*keys, "left"), np.searchsorted(*keys, "right")])
-    batches = task.search.find_in_ranges(
-        task.thresholds.min(initial=1), detection_rows, order, ranges.astype(np.int32)
-    )
-    parts = [(detection_rows[i], order[j], overlaps) for i, j, overlaps in batches]
-    empty = detection_rows[:0], order[:0], np.empty(0)
-    return list(map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
 def _solve_matching(rows: Array, columns: Array, overlaps: Array) -> Array:

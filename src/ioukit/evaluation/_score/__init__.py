@@ -10,7 +10,6 @@ from ioukit.evaluation._data.annotations import Dataset, Progress, format_option
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, MAX_NORMALIZED_COORDINATE
 from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._match.greedy import ClassScore, MatchTask
-from ioukit.evaluation._score.grouping import check_area_ranges_scored, merge_classes
 from ioukit.evaluation._score.settings import Settings
 from ioukit.measures import iou
 
@@ -35,7 +34,10 @@ def score_dataset(
     objects, detections = copy(dataset.ground_truth), copy(dataset.detections)
     dataset = replace(dataset, ground_truth=objects, detections=detections, counts=+dataset.counts)
     if settings.options["class_agnostic"]:
-        merge_classes(dataset, protocol)
+        is_skipped = detections.class_indices == len(dataset.classes)
+        objects.class_indices = np.zeros_like(objects.class_indices)
+        detections.class_indices = is_skipped.astype(np.int32)
+        dataset.classes, dataset.class_ids = ["all"], ()
     protocol.prepare_dataset(dataset, settings.options)
     dataset.before_selection = None
     if limit == "auto":
@@ -48,7 +50,12 @@ def score_dataset(
         detections.scores = np.full(len(detections), np.inf)  # passes every min_score
         task = task._replace(use_scores=False)
     by_class = protocol.match(task)
-    check_area_ranges_scored(by_class, settings.options)
+    ranges = settings.options["area_ranges"]
+    if ranges and any(len(x.ap) <= len(ranges) for x in by_class):
+        raise ValueError(
+            f"{format_option('area_ranges')} requires two-dimensional shapes; got {dict(ranges)} "
+            f"for the format {objects.shapes.fmt!r}"
+        )
     _count_unscored_shapes(dataset, search)
     if not any(len(x.candidate_indices) for x in by_class) and _are_disjoint(dataset):
         dataset.notes += (_DISJOINT_NOTE,)

@@ -9,13 +9,16 @@ import numpy as np
 from ioukit._evaluation_options import ScoringOptions
 from ioukit._geometry.formats import FormatName
 from ioukit._utils.typing import Array
-from ioukit.evaluation._data.annotations import Dataset, Role
+from ioukit.evaluation._data.annotations import Dataset, Role, format_option, take_flags
 from ioukit.evaluation._match.greedy import ClassScore, GreedyMatcher, MatchTask
 from ioukit.evaluation._match.optimal import match_optimally
 
 Metrics = dict[str, float | None]
 ThresholdLookup = Callable[[float], int | None]
 """Return the index of an overlap threshold, or None if it was not evaluated."""
+
+METRIC_NAMES = ("precision", "recall", "F1")
+"""The metrics with use_scores=False."""
 
 _MAX_AREA = np.finfo(float).max
 # Both ends are included, as in pycocotools.
@@ -56,6 +59,11 @@ class Protocol:
 
     def validate_arguments(self, arguments: Mapping[str, Any]) -> None:
         """Raise for a resolved argument that this protocol does not support."""
+        if self.has_class_rules and arguments["class_agnostic"]:
+            raise ValueError(
+                f"{format_option('class_agnostic')} does not apply to protocol={self.name!r}, "
+                "which has rules for each class. Give protocol='coco'"
+            )
 
     def check_columns(self, role: Role, names: Container[str]) -> None:
         """Raise if an input lacks one of `extra_columns` that is required."""
@@ -76,9 +84,8 @@ class Protocol:
         if not task.use_scores:
             return match_optimally(task)
         ranges = list(self.area_ranges.values()) if self.uses_areas else []
-        return GreedyMatcher(
-            task, ranges, self.recall_limits, self.prefers_unmatched
-        ).match_classes()
+        matcher = GreedyMatcher(task, ranges, self.recall_limits, self.prefers_unmatched)
+        return matcher.match_classes()
 
     def compute_metrics(self, scores: list[ClassScore], find_threshold: ThresholdLookup) -> Metrics:
         """Return the means over some classes. For one class, this is its row of `per_class`."""
@@ -108,3 +115,24 @@ def compute_mean(table: Array, row: int, column: int | slice | None = slice(None
     values = table[:, row, column]
     values = values[~np.isnan(values)]
     return float(values.mean()) if values.size else None
+
+
+def compute_f1(dataset: Dataset, scores: list[ClassScore]) -> Metrics:
+    """Return the metrics pooled over some classes, and then averaged over the thresholds."""
+    true_counts: Any = 0
+    kept_counts: Any = 0
+    for score in scores:
+        may_be_false = ~take_flags(dataset.detections.is_ignored_if_unmatched, score.detection_rows)
+        is_matched = score.matched_objects >= 0
+        class_counts = (is_matched & score.is_counted[score.matched_objects]).sum(axis=0)
+        excluded_counts = (is_matched & may_be_false[score.candidate_indices, None]).sum(axis=0)
+        true_counts += class_counts
+        kept_counts += class_counts + may_be_false.sum() - excluded_counts
+    object_count = sum(int(score.is_counted.sum()) for score in scores)
+    metrics: Metrics = {}
+    divisors = kept_counts, object_count, (kept_counts + object_count) / 2
+    for name, divisor in zip(METRIC_NAMES, divisors, strict=True):
+        counts, totals = np.broadcast_arrays(true_counts, divisor)
+        ratios = counts[totals > 0] / totals[totals > 0]
+        metrics[name] = float(ratios.mean()) if ratios.size else None
+    return metrics

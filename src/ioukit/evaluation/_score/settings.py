@@ -1,13 +1,15 @@
 """The validated arguments of an evaluation."""
 
+import math
 import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from ioukit._evaluation_options import (
+    AreaRanges,
     MaxDetections,
     RecallPoints,
     ScoringOptions,
@@ -17,22 +19,27 @@ from ioukit._evaluation_options import (
 from ioukit._measure import Measure, get_formula, get_measure
 from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array
-from ioukit.evaluation._data.annotations import Dataset, check_unmasked, format_sample, take_flags
+from ioukit.evaluation._data.annotations import (
+    Dataset,
+    check_unmasked,
+    format_option,
+    format_sample,
+    take_flags,
+)
 from ioukit.evaluation._match.candidates import PairSearch
 from ioukit.evaluation._score.base import Protocol
-from ioukit.evaluation._score.grouping import add_area_ranges, validate_area_ranges
 from ioukit.evaluation._score.keypoints import COCO_KEYPOINTS
 from ioukit.evaluation._score.protocols import (
     RECALL_POINTS_BY_COUNT,
     get_default_protocol,
     get_protocol,
 )
-from ioukit.evaluation._score.unscored import apply_unscored_defaults
 from ioukit.measures import iou
 from ioukit.measures._keypoints import coco, oks
 
 MAX_THRESHOLD_COUNT = 1000
 _MAX_RECALL_POINT_COUNT = 10_001
+_MAX_AREA_RANGE_COUNT = 100
 
 
 @dataclass(frozen=True)
@@ -62,15 +69,13 @@ class Settings:
             raise make_choice_error("iou_type", options["iou_type"], protocol.iou_types)
         protocol = COCO_KEYPOINTS if has_keypoints else protocol
         if not options["use_scores"]:
-            apply_unscored_defaults(options, protocol)
-        limit, thresholds = (
-            _validate_max_detections(options["max_detections"]),
-            options["thresholds"],
-        )
-        options["area_ranges"] = validate_area_ranges(options["area_ranges"])
+            _apply_unscored_defaults(options, protocol)
+        limit = _validate_max_detections(options["max_detections"])
+        thresholds = options["thresholds"]
+        options["area_ranges"] = _validate_area_ranges(options["area_ranges"])
         settings = Settings(
             measure,
-            add_area_ranges(protocol, options["area_ranges"]),
+            _add_area_ranges(protocol, options["area_ranges"]),
             protocol.thresholds if thresholds is None else _validate_thresholds(thresholds),
             None if limit == "auto" and protocol.max_detections is None else limit,
             protocol.is_inclusive if options["inclusive"] is None else options["inclusive"],
@@ -122,6 +127,24 @@ def check_same_settings(
         if actual[name] != value:
             a, b = (format_sample(x) if isinstance(x, tuple) else x for x in (value, actual[name]))
             raise ValueError(f"{subject} must have the same {name}; got {a} and {b}")
+
+
+def _apply_unscored_defaults(options: Any, protocol: Protocol) -> None:
+    """Refuse the options that rank detections, and set the defaults in place."""
+    points, limit = options["recall_points"], options["max_detections"]
+    is_given = {
+        "max_detections": limit is not None and limit != "auto",
+        "recall_points": not (points is None or np.array_equal(points, protocol.recall_points)),
+        "area_ranges": bool(options["area_ranges"]),
+    }
+    if name := next((name for name, x in is_given.items() if x), None):
+        raise ValueError(
+            f"{format_option(name)} of {options[name]!r} requires scores, so it does not apply "
+            "with use_scores=False (--no-scores)"
+        )
+    options["max_detections"] = None
+    if options["thresholds"] is None:
+        options["thresholds"] = 0.5
 
 
 def _look_up_thresholds(thresholds: dict[str, float], dataset: Dataset) -> Array:
@@ -185,14 +208,41 @@ def _validate_fractions(
     return tuple(map(float, values))
 
 
-def _validate_max_detections(value: object) -> MaxDetections:
-    if value is None:
-        return None
-    if isinstance(value, str) and value == "auto":
-        return "auto"
+def _validate_max_detections(value: Any) -> MaxDetections:
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return None if value is None else "auto"
     message = f"max_detections must be a positive integer, 'auto' or None; got {value!r}"
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(message)
     if int(value) < 1:
         raise ValueError(message)
     return int(value)
+
+
+def _validate_area_ranges(ranges: Any) -> AreaRanges:
+    if ranges is None:
+        return None
+    expected = "area_ranges must map names to (low, high), such as {'tiny': (0, 256)}"
+    if not isinstance(ranges, Mapping):
+        raise TypeError(f"{expected}; got {ranges!r}")
+    if len(ranges) > _MAX_AREA_RANGE_COUNT:
+        raise ValueError(
+            f"area_ranges must have at most {_MAX_AREA_RANGE_COUNT} ranges; got {len(ranges)}"
+        )
+    for name, bounds in ranges.items():
+        is_pair = isinstance(bounds, Sequence | np.ndarray) and np.iterable(bounds)
+        is_pair = is_pair and [isinstance(x, numbers.Real) for x in bounds] == [1, 1]
+        if not (isinstance(name, str) and name and is_pair and 0 <= bounds[0] <= bounds[1]):
+            raise ValueError(f"{expected}, with 0 <= low <= high; got {name!r}: {bounds!r}")
+    return {name: (float(low), float(high)) for name, (low, high) in ranges.items()} or None
+
+
+def _add_area_ranges(protocol: Protocol, ranges: AreaRanges) -> Protocol:
+    """Return a protocol that also has the metrics AP_name and AR_name of each range."""
+    if not ranges:
+        return protocol
+    own = dict(protocol.area_ranges)
+    if not protocol.uses_areas:  # its own sizes get empty ranges, so their metrics stay None
+        own = dict.fromkeys(own, (math.inf, -math.inf)) | {"": (-math.inf, math.inf)}
+    own |= {f"_{name}": (low, high) for name, (low, high) in ranges.items()}
+    return replace(protocol, area_ranges=own, uses_areas=True)
