@@ -32,9 +32,11 @@ def summarize_dataset(
     warns_of_limit: bool,
 ) -> dict[str, Any]:
     """`limits` ascend to `settings.max_detections`."""
-    pooled = _merge_classes(dataset) if merges_classes else dataset
     settings = replace(settings, protocol=replace(settings.protocol, recall_limits=tuple(limits)))
-    scores = score_dataset(pooled, settings)
+    options = settings.options | {"class_agnostic": merges_classes}
+    scores = score_dataset(dataset, replace(settings, options=options))
+    if merges_classes:
+        scores.dataset.classes = [0]  # as in the keys of `ious`
     result = Evaluation(scores)
     for key in ("detections_invalid", *["detections_over_limit"] * warns_of_limit):
         if key in result.counts:
@@ -56,14 +58,6 @@ def summarize_dataset(
     for key, value in metrics.items():
         metrics[key] = torch.from_numpy(np.array(value, np.float32)).nan_to_num(-1)
     return metrics | (_compute_extended_summary(scores, limits) if is_extended else {})
-
-
-def _merge_classes(dataset: Dataset) -> Dataset:
-    objects, detections = (
-        replace(x, class_indices=np.zeros_like(x.class_indices))
-        for x in (dataset.ground_truth, dataset.detections)
-    )
-    return replace(dataset, ground_truth=objects, detections=detections, classes=[0])
 
 
 def _compute_extended_summary(scores: Scores, limits: Sequence[int]) -> dict[str, Any]:

@@ -11,28 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from ioukit._backends import get_backend
 from ioukit._evaluation_options import Options, fill_defaults
 from ioukit._measure import Measure, get_measure
-from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array
-from ioukit._utils.validation import validate_integer
 from ioukit.compat._coco_arrays import compute_coco_arrays
+from ioukit.compat._coco_inputs import (
+    apply_sigmas,
+    copy_predictions,
+    get_format,
+    normalize_params,
+    select_rows,
+)
 from ioukit.evaluation._align import align_inputs
-from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, NO_AREA, Dataset, Instances
-from ioukit.evaluation._data.names import match_ids
+from ioukit.evaluation._data.annotations import COUNT_DESCRIPTIONS, NO_AREA, Instances
 from ioukit.evaluation._match.geometry import check_measure
 from ioukit.evaluation._read import Input, arrays, pair_inputs, read_input
 from ioukit.evaluation._read.validation import validate_rows
 from ioukit.evaluation._samples import gather_objects
-from ioukit.evaluation._score.keypoints import get_keypoint_count
 from ioukit.evaluation._score.settings import Settings
 from ioukit.measures._keypoints import COCO_SIGMAS
 
 __all__ = ["COCOeval", "CocoEvaluator", "Params"]
 
-_FORMATS = {"bbox": "xywh", "segm": "mask", "keypoints": "xywh"}
-"""The format of each iou_type's arrays."""
 _INTERNALS = (
     *("computeIoU", "computeOks", "evaluateImg", "_prepare"),
     *("evalImgs", "ious", "_gts", "_dts", "_paramsEval"),
@@ -101,7 +101,7 @@ class COCOeval:
         self.cocoDt = cocoDt if detections is None else detections
         self.measure = None if measure is None else get_measure(measure)
         self.params = Params(iouType or iou_type)
-        fmt = _get_format(self.params.iouType)
+        fmt = get_format(self.params.iouType)
         measure = Settings.from_arguments(measure, iou_type=self.params.iouType).measure
         if self.params.iouType == "keypoints":
             self.params.kpt_oks_sigmas = np.array(measure.parameters.get("sigmas", COCO_SIGMAS))
@@ -203,7 +203,7 @@ class COCOeval:
         for name in set(_INTERNALS).intersection(dir(self)):
             raise _make_unsupported_error(name)
         params, self.eval, self._evaluated = self.params, {}, None
-        _normalize_params(params)
+        normalize_params(params)
         settings = Settings.from_arguments(
             self.measure,
             iou_type=params.iouType,
@@ -220,9 +220,9 @@ class COCOeval:
         pair_inputs(truth, source, class_offset=0)
         options = {"class_offset": 0, "match_images_by": "id", "classes": truth.class_ids or None}
         dataset = align_inputs(truth, source, fill_defaults(Options, options))
-        dataset = _select_rows(dataset, params)
+        dataset = select_rows(dataset, params)
         if params.iouType == "keypoints":
-            settings = replace(settings, measure=_apply_sigmas(settings.measure, params, dataset))
+            settings = replace(settings, measure=apply_sigmas(settings.measure, params, dataset))
             if count := int(np.sum(dataset.ground_truth.areas == NO_AREA)):
                 message = f"{COUNT_DESCRIPTIONS['objects_with_derived_area']}: {count:,}"
                 warnings.warn(message, stacklevel=3)
@@ -280,7 +280,7 @@ class CocoEvaluator:
                 or "masks" (N, 1, H, W), which are thresholded at 0.5. "keypoints" (N, K, 3) joins
                 "boxes". Tensors may be on any device.
         """
-        batch = {x: _copy_predictions(predictions, x) for x in self.iou_types}
+        batch = {x: copy_predictions(predictions, x) for x in self.iou_types}
         for iou_type, images in batch.items():
             self._images[iou_type] += images
         self.img_ids += predictions
@@ -294,7 +294,7 @@ class CocoEvaluator:
             for image in (x for shard in shards for x in shard[iou_type]):
                 images.setdefault(image["image_id"], image)  # a sampler pads with repeats
             detections = arrays.stack_images(
-                list(images.values()), "predictions", "detection", _FORMATS[iou_type]
+                list(images.values()), "predictions", "detection", get_format(iou_type)
             )
             detections.image_ids = evaluator.params.imgIds = list(images)
             validate_rows(detections)
@@ -329,7 +329,7 @@ class CocoEvaluator:
             A dict of JSON values for each detection.
         """
         key, column = ("segmentation", "masks") if iou_type == "segm" else ("bbox", "boxes")
-        images = _copy_predictions(predictions, iou_type)
+        images = copy_predictions(predictions, iou_type)
         if iou_type == "keypoints":
             key = column = "keypoints"
             images = [x | {key: x[key].reshape(len(x[key]), -1)} for x in images if len(x[key])]
@@ -352,80 +352,9 @@ class CocoEvaluator:
         return self.prepare(predictions, "keypoints")
 
 
-def _get_format(iou_type: str) -> str:
-    if iou_type not in _FORMATS:
-        raise make_choice_error("iou_type", iou_type, _FORMATS)
-    return _FORMATS[iou_type]
-
-
 def _make_unsupported_error(name: str) -> AttributeError:
     return AttributeError(
         f"ioukit's COCOeval does not support `{name}`: it has no step for single images. For "
         "another overlap, pass measure=. For each match, use ik.evaluate(...).matches(). In a "
         "training loop, use ioukit.compat.coco.CocoEvaluator"
     )
-
-
-def _normalize_params(params: Params) -> None:
-    """Validate `params`, and sort them in place as pycocotools does."""
-    params.imgIds = np.unique(params.imgIds).tolist()
-    if params.useCats:
-        params.catIds = np.unique(params.catIds).tolist()
-    params.maxDets = sorted(
-        validate_integer(x, "params.maxDets", minimum=1) for x in params.maxDets
-    )
-    if np.shape(params.areaRng)[1:] != (2,):
-        raise ValueError(f"params.areaRng must be a list of [low, high]; got {params.areaRng}")
-
-
-def _apply_sigmas(measure: Measure, params: Params, dataset: Dataset) -> Measure:
-    sigmas, count = params.kpt_oks_sigmas, get_keypoint_count(dataset)
-    if "sigmas" not in measure.parameters:
-        if not np.array_equal(sigmas, COCO_SIGMAS):
-            raise ValueError(f"params.kpt_oks_sigmas is set, but {measure.name} has no `sigmas`")
-        return measure
-    if count and np.shape(sigmas) != (count,):
-        raise ValueError(
-            f"params.kpt_oks_sigmas must have one number for each of the {count} keypoints; "
-            f"got shape {np.shape(sigmas)}"
-        )
-    return measure.using(sigmas=sigmas)
-
-
-def _select_rows(dataset: Dataset, params: Params) -> Dataset:
-    """Keep `imgIds` and `catIds`, and number the classes as in `catIds`."""
-    is_selected = match_ids(list(dataset.image_ids), params.imgIds) >= 0
-    class_ids = list(dict.fromkeys(params.catIds))
-    mapping = np.append(match_ids(dataset.class_ids, class_ids), np.int32(-1))
-
-    def select(instances: Instances) -> Instances:
-        classes = mapping.take(instances.class_indices, mode="clip")
-        rows = np.flatnonzero((classes >= 0) & is_selected.take(instances.image_indices))
-        if not params.useCats:  # ties then go by the order of `catIds`
-            rows, classes = rows[classes[rows].argsort(stable=True)], np.zeros_like(classes)
-        return replace(instances, class_indices=classes).take(rows)
-
-    objects, detections = select(dataset.ground_truth), select(dataset.detections)
-    return Dataset(objects, detections, dataset.images, class_ids if params.useCats else [-1])
-
-
-def _copy_predictions(predictions: Any, iou_type: str) -> list[arrays.ImageArrays]:
-    if not isinstance(predictions, Mapping):
-        raise TypeError(
-            f"predictions must map image ids to dicts; got {type(predictions).__name__}"
-        )
-    key = "masks" if iou_type == "segm" else "boxes"
-    empty: dict[str, Any] = {key: [], "labels": [], "scores": []}
-    images = [{**(x or empty), "image_id": image_id} for image_id, x in predictions.items()]
-    for image in images:
-        masks: Any = image.get("masks")
-        if iou_type == "segm" and hasattr(masks, "shape"):
-            image["masks"] = masks > 0.5 if get_backend(masks).is_float(masks) else masks
-    columns = arrays.KEYPOINT_COLUMNS if iou_type == "keypoints" else {}
-    copies = arrays.copy_images(images, "predictions", "detection", _get_format(iou_type), columns)
-    for image in copies if columns else []:  # the original's results have no `bbox`
-        if len(points := image["keypoints"][..., :2]):
-            image["boxes"] = np.hstack([points.min(axis=1), np.ptp(points, axis=1)])
-    for image in copies if iou_type == "bbox" else []:
-        image["boxes"][:, 2:] -= image["boxes"][:, :2]  # in their own dtype, as in the original
-    return copies
