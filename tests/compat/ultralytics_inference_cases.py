@@ -146,6 +146,22 @@ def test_predictor_that_bypasses_the_hook_raises(tmp_path):
         predict_boxes(model, predictor=CustomPredictor)
 
 
+@pytest.mark.parametrize("variant", ["segment", "pose"])
+def test_metric_reaches_the_base_validator_and_changes_only_boxes(variant, tmp_path):
+    label = (
+        "0 .2 .2 .8 .2 .8 .8 .2 .8" if variant == "segment" else "0 .5 .5 .6 .6" + " .5 .5 2" * 2
+    )
+    options = make_run_options(tmp_path, variant, [label] * 2) | {"rect": False}
+    with (tmp_path / "data.yaml").open("a") as file:
+        file.write("kpt_shape: [2, 3]")
+    model = build_with_fixed_output(variant, tmp_path)
+    before = model.val(**options).results_dict
+    set_metric(model, "iof")
+    after = model.val(**options).results_dict
+    changed_keys = {key for key in before if after[key] != before[key]} - {"fitness"}
+    assert {key[-3:] for key in changed_keys} == {"(B)"}
+
+
 def test_validator_that_bypasses_the_hook_raises(tmp_path):
     class CustomValidator(DetectionValidator):
         def _process_batch(self, preds, batch):
