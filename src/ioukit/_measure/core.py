@@ -18,14 +18,18 @@ from ioukit._measure.calls import (
     run_loss_plan,
 )
 from ioukit._measure.debugging import trace_with_numbers
-from ioukit._measure.definition import (
-    Definition,
-)
+from ioukit._measure.definition import Definition
 from ioukit._measure.direction import check_direction
 from ioukit._measure.parameters import Values, format_parameters
 from ioukit._measure.plans import PlanCache
 from ioukit._measure.programs import Formula, get_gradient_program, get_pair_program
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
+from ioukit._utils.typing import (
+    Array,
+    ArrayLike,
+    Result,
+    Shapes,
+    ShapesLike,
+)
 
 Mode = Literal["linear", "square", "log"]
 Reduction = Literal["mean", "sum", "none"]
@@ -115,9 +119,7 @@ class Measure:
     @overload
     def __call__(self, a: Shape, b: Shape) -> Scalar: ...
     @overload
-    def __call__(self, a: TensorLike, b: TensorLike, *, fmt: AnyFormatName = ...) -> Tensor: ...
-    @overload
-    def __call__(self, a: ShapesLike, b: ShapesLike, *, fmt: AnyFormatName = ...) -> Array: ...
+    def __call__(self, a: Shapes[Result], b: ShapesLike, *, fmt: AnyFormatName = ...) -> Result: ...
     def __call__(self, a: Any, b: Any, *, fmt: AnyFormatName = "xyxy") -> Any:
         """Compute the measure of each pair, with broadcasting.
 
@@ -152,13 +154,14 @@ class Measure:
         result = backend.compute_elementwise(program, (a, b), self._parameters, shape)
         return backend.cast(result, dtype)
 
-    @overload
-    def pairwise(self, a: TensorLike, b: TensorLike, *, fmt: AnyFormatName = ...) -> Tensor: ...
-    @overload
     def pairwise(
-        self, a: ShapesLike, b: ShapesLike, *, fmt: AnyFormatName = ..., out: Array | None = ...
-    ) -> Array: ...
-    def pairwise(self, a: Any, b: Any, *, fmt: AnyFormatName = "xyxy", out: Any = None) -> Any:
+        self,
+        a: Shapes[Result],
+        b: ShapesLike,
+        *,
+        fmt: AnyFormatName = "xyxy",
+        out: Array | None = None,
+    ) -> Result:
         """Compute the matrix of every a against every b.
 
         Args:
@@ -195,27 +198,14 @@ class Measure:
         result = compute_pairwise(backend, program, a, b, self._parameters, dtype, get_shape)
         return backend.cast(result, dtype)
 
-    @overload
     def best(
         self,
-        a: TensorLike,
-        b: TensorLike,
-        *,
-        fmt: AnyFormatName = ...,
-        valid: TensorLike | None = ...,
-    ) -> tuple[Tensor, Tensor]: ...
-    @overload
-    def best(
-        self,
-        a: ShapesLike,
+        a: Shapes[Result],
         b: ShapesLike,
         *,
-        fmt: AnyFormatName = ...,
-        valid: ArrayLike | None = ...,
-    ) -> tuple[Array, Array]: ...
-    def best(
-        self, a: Any, b: Any, *, fmt: AnyFormatName = "xyxy", valid: Any = None
-    ) -> tuple[Any, Any]:
+        fmt: AnyFormatName = "xyxy",
+        valid: ArrayLike | None = None,
+    ) -> tuple[Result, Result]:
         """Find each a's best match in b, without allocating the matrix.
 
         NaN is skipped, and equal values give the lower index.
@@ -239,29 +229,15 @@ class Measure:
         arguments = a, b, get_format(fmt, ".best", a), valid
         return matching.find_best(self._formula, self._parameters, *arguments, self._plans)
 
-    @overload
     def topk(
         self,
-        a: TensorLike,
-        b: TensorLike,
-        k: int,
-        *,
-        fmt: AnyFormatName = ...,
-        valid: TensorLike | None = ...,
-    ) -> tuple[Tensor, Tensor]: ...
-    @overload
-    def topk(
-        self,
-        a: ShapesLike,
+        a: Shapes[Result],
         b: ShapesLike,
         k: int,
         *,
-        fmt: AnyFormatName = ...,
-        valid: ArrayLike | None = ...,
-    ) -> tuple[Array, Array]: ...
-    def topk(
-        self, a: Any, b: Any, k: int, *, fmt: AnyFormatName = "xyxy", valid: Any = None
-    ) -> tuple[Any, Any]:
+        fmt: AnyFormatName = "xyxy",
+        valid: ArrayLike | None = None,
+    ) -> tuple[Result, Result]:
         """Find each a's k best matches in b, without allocating the matrix.
 
         NaN is skipped, and equal values give the lower index first.
@@ -283,29 +259,15 @@ class Measure:
         shape_format = get_format(fmt, ".topk", a)
         return matching.find_top_k(self._formula, self._parameters, a, b, shape_format, k, valid)
 
-    @overload
     def pairs(
         self,
-        a: TensorLike,
-        b: TensorLike,
-        above: float = ...,
-        *,
-        groups: tuple[TensorLabels, TensorLabels] | None = ...,
-        fmt: AnyFormatName = ...,
-    ) -> tuple[Tensor, Tensor, Tensor]: ...
-    @overload
-    def pairs(
-        self,
-        a: ShapesLike,
+        a: Shapes[Result],
         b: ShapesLike,
-        above: float = ...,
+        above: float = 0.0,
         *,
-        groups: tuple[ArrayLike, ArrayLike] | None = ...,
-        fmt: AnyFormatName = ...,
-    ) -> tuple[Array, Array, Array]: ...
-    def pairs(
-        self, a: Any, b: Any, above: float = 0.0, *, groups: Any = None, fmt: AnyFormatName = "xyxy"
-    ) -> tuple[Any, Any, Any]:
+        groups: tuple[ArrayLike, ArrayLike] | None = None,
+        fmt: AnyFormatName = "xyxy",
+    ) -> tuple[Result, Result, Result]:
         """Find the pairs whose value exceeds a threshold, without allocating the matrix.
 
         Args:
@@ -328,41 +290,17 @@ class Measure:
             self._formula, self._parameters, a, b, shape_format, above, groups
         )
 
-    @overload
     def loss(
         self,
-        pred: TensorLike,
-        target: TensorLike,
-        *,
-        fmt: AnyFormatName = ...,
-        mode: Mode = ...,
-        weight: TensorLike | float | None = ...,
-        reduction: Reduction = ...,
-        normalizer: TensorLike | float | None = ...,
-    ) -> Tensor: ...
-    @overload
-    def loss(
-        self,
-        pred: ShapesLike,
+        pred: Shapes[Result],
         target: ShapesLike,
-        *,
-        fmt: AnyFormatName = ...,
-        mode: Mode = ...,
-        weight: ArrayLike | None = ...,
-        reduction: Reduction = ...,
-        normalizer: ArrayLike | None = ...,
-    ) -> Array: ...
-    def loss(
-        self,
-        pred: Any,
-        target: Any,
         *,
         fmt: AnyFormatName = "xyxy",
         mode: Mode = "linear",
-        weight: Any = None,
+        weight: ArrayLike | None = None,
         reduction: Reduction = "mean",
-        normalizer: Any = None,
-    ) -> Any:
+        normalizer: ArrayLike | None = None,
+    ) -> Result:
         """Compute the loss of predictions against targets.
 
         Args:
@@ -407,17 +345,14 @@ class Measure:
         )
         return backend.cast(result, dtype)
 
-    @overload
     def gradient(
-        self, pred: TensorLike, target: TensorLike, *, fmt: FormatName = ..., mode: Mode = ...
-    ) -> Tensor: ...
-    @overload
-    def gradient(
-        self, pred: ArrayLike, target: ArrayLike, *, fmt: FormatName = ..., mode: Mode = ...
-    ) -> Array: ...
-    def gradient(
-        self, pred: Any, target: Any, *, fmt: FormatName = "xyxy", mode: Mode = "linear"
-    ) -> Any:
+        self,
+        pred: Shapes[Result],
+        target: ArrayLike,
+        *,
+        fmt: FormatName = "xyxy",
+        mode: Mode = "linear",
+    ) -> Result:
         """Compute the gradient of each pair's loss with respect to `pred`, without autograd.
 
         Args:

@@ -19,7 +19,13 @@ from ioukit._graph.scalar import upcast
 from ioukit._measure import validation
 from ioukit._measure.plans import PlanCache
 from ioukit._operators.masks import compute_mask_boxes, convert_masks
-from ioukit._utils.typing import Array, ArrayLike, RunLengthsLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import (
+    Array,
+    Result,
+    RunLengthsLike,
+    Shapes,
+    ShapesLike,
+)
 
 _PLANS = PlanCache()
 _MIN_CALIPER_VERTICES = 64
@@ -28,18 +34,12 @@ _MIN_CALIPER_VERTICES = 64
 
 @overload
 def convert(
-    boxes: TensorLike, from_fmt: FormatName, to_fmt: FormatName, *, points: Any = None
-) -> Tensor: ...
-@overload
-def convert(
-    boxes: ArrayLike, from_fmt: FormatName, to_fmt: FormatName, *, points: Any = None
-) -> Array: ...
+    boxes: Shapes[Result], from_fmt: FormatName, to_fmt: FormatName, *, points: Any = None
+) -> Result: ...
 @overload
 def convert(boxes: RunLengthsLike, from_fmt: Literal["rle"], to_fmt: Literal["mask"]) -> Array: ...
 @overload
-def convert(
-    boxes: TensorLike | ShapesLike, from_fmt: MaskFormatName, to_fmt: MaskFormatName
-) -> Any: ...
+def convert(boxes: ShapesLike, from_fmt: MaskFormatName, to_fmt: MaskFormatName) -> Any: ...
 def convert(
     boxes: Any, from_fmt: AnyFormatName, to_fmt: AnyFormatName, *, points: Any = None
 ) -> Any:
@@ -85,17 +85,9 @@ def convert(
     return _run_conversion(boxes, "boxes", source, target, points)
 
 
-@overload
 def bounding_box(
-    shapes: TensorLike, from_fmt: AnyFormatName, to_fmt: FormatName, *, points: Any = None
-) -> Tensor: ...
-@overload
-def bounding_box(
-    shapes: ShapesLike, from_fmt: AnyFormatName, to_fmt: FormatName, *, points: Any = None
-) -> Array: ...
-def bounding_box(
-    shapes: Any, from_fmt: AnyFormatName, to_fmt: FormatName, *, points: Any = None
-) -> Any:
+    shapes: Shapes[Result], from_fmt: AnyFormatName, to_fmt: FormatName, *, points: Any = None
+) -> Result:
     """Compute the smallest box of a format around each shape. It is differentiable under torch.
 
     Args:

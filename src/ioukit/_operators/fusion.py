@@ -5,7 +5,7 @@ Both run on the CPU, whatever the device of their inputs.
 
 import math
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLabels, TensorLike
+from ioukit._utils.typing import Array, ArrayLike, Result, Shapes
 from ioukit._utils.validation import validate_number
 from ioukit.measures import ios, iou
 from ioukit.parts import sqrt
@@ -35,35 +35,15 @@ from ioukit.parts import sqrt
 _FOOTPRINT_COLUMNS = {2: [0, 1, 2, 3, 4], 3: [0, 1, 3, 4, 6]}
 
 
-@overload
 def merge_boxes(
-    boxes: TensorLike,
-    scores: TensorLike,
-    threshold: float = ...,
-    *,
-    groups: TensorLabels | None = ...,
-    measure: Measure | str = ...,
-    fmt: FormatName = ...,
-) -> tuple[Tensor, Tensor, Tensor]: ...
-@overload
-def merge_boxes(
-    boxes: ArrayLike,
+    boxes: Shapes[Result],
     scores: ArrayLike,
-    threshold: float = ...,
-    *,
-    groups: ArrayLike | None = ...,
-    measure: Measure | str = ...,
-    fmt: FormatName = ...,
-) -> tuple[Array, Array, Array]: ...
-def merge_boxes(
-    boxes: Any,
-    scores: Any,
     threshold: float = 0.5,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     measure: Measure | str = ios,
     fmt: FormatName = "xyxy",
-) -> tuple[Any, Any, Any]:
+) -> tuple[Result, Result, Result]:
     """Greedy non-maximum merging (NMM), which joins the parts of objects that tiles have cut.
 
     Each box that `nms` drops joins the highest-scoring kept box that suppresses it. A cluster
@@ -153,38 +133,16 @@ def _enclose_rotated_clusters(boxes: Array, clusters: Array, merged: Array) -> N
         merged[:, 2], merged[:, 5] = (bottoms + tops) / 2, tops - bottoms
 
 
-@overload
 def fuse_boxes(
-    boxes: Sequence[TensorLike],
-    scores: Sequence[TensorLike],
-    threshold: float = ...,
-    *,
-    groups: Sequence[TensorLike] | None = ...,
-    weights: Sequence[float] | None = ...,
-    measure: Measure | str = ...,
-    fmt: FormatName = ...,
-) -> tuple[Tensor, Tensor, Tensor]: ...
-@overload
-def fuse_boxes(
-    boxes: Sequence[ArrayLike],
+    boxes: Sequence[Shapes[Result]],
     scores: Sequence[ArrayLike],
-    threshold: float = ...,
-    *,
-    groups: Sequence[ArrayLike] | None = ...,
-    weights: Sequence[float] | None = ...,
-    measure: Measure | str = ...,
-    fmt: FormatName = ...,
-) -> tuple[Array, Array, Array]: ...
-def fuse_boxes(
-    boxes: Any,
-    scores: Any,
     threshold: float = 0.55,
     *,
-    groups: Any = None,
-    weights: Any = None,
+    groups: Sequence[ArrayLike] | None = None,
+    weights: Sequence[float] | None = None,
     measure: Measure | str = iou,
     fmt: FormatName = "xyxy",
-) -> tuple[Any, Any, Any]:
+) -> tuple[Result, Result, Result]:
     """Weighted boxes fusion (WBF, arXiv:1910.13302) of several models' detections in one image.
 
     Scores are multiplied by their model's weight, and boxes are visited by descending score. Each

@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 from itertools import batched
-from typing import Any, overload
+from typing import Any
 
 from ioukit._backends import Backend, get_backend
 from ioukit._geometry.formats import get_format
@@ -12,21 +12,15 @@ from ioukit._graph.program import Program, Record, cache_trace, trace
 from ioukit._graph.rerolling import MAX_UNROLLED_TERMS
 from ioukit._graph.scalar import ONE, logical_any, maximum, minimum, where
 from ioukit._measure.validation import broadcast_shapes, validate_shapes
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 
 AREA_FRACTION = 0.53
 """The typical fraction of its box that a person covers, as in xtcocotools and Ultralytics."""
 
 
-@overload
 def make_poses(
-    keypoints: TensorLike, *, boxes: TensorLike | None = ..., areas: TensorLike | float | None = ...
-) -> Tensor: ...
-@overload
-def make_poses(
-    keypoints: ArrayLike, *, boxes: ArrayLike | None = ..., areas: ArrayLike | None = ...
-) -> Array: ...
-def make_poses(keypoints: Any, *, boxes: Any = None, areas: Any = None) -> Any:
+    keypoints: Shapes[Result], *, boxes: ArrayLike | None = None, areas: ArrayLike | None = None
+) -> Result:
     """Combine keypoints with their objects' boxes and areas, for `fmt="pose"`. Differentiable.
 
     Args:

@@ -1,57 +1,39 @@
 """Type aliases that every layer shares.
 
-A public function that accepts tensors and arrays has two overloads, in this order:
-
-    @overload
-    def convert(boxes: TensorLike, ...) -> Tensor: ...
-    @overload
-    def convert(boxes: ArrayLike, ...) -> Array: ...
-
-`Tensor` is for return types only. Where torch is not installed it is `Any`, and as a parameter
-type it would match every call. `TensorLike` is structural, so it matches tensors alone.
+A public function that accepts tensors and arrays takes `Shapes[Result]` first. A tensor binds
+`Result` to `torch.Tensor`. Any other argument leaves it at its default, `Array`.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-__all__ = [
-    "Array",
-    "ArrayLike",
-    "RunLengthsLike",
-    "ShapesLike",
-    "Tensor",
-    "TensorLabels",
-    "TensorLike",
-]
-
 type Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 """The same type as `numpy.typing.NDArray[Any]`."""
-
 type RunLengthsLike = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 """One or more masks in the format "rle"."""
 type ShapesLike = ArrayLike | RunLengthsLike
+type Shapes[T] = _TensorLike[T] | Array | Sequence[Any] | Mapping[str, Any] | _DataFrameLike
+"""Not `ArrayLike`, which a tensor matches too."""
 
 
-class TensorLike(Protocol):
-    """A `torch.Tensor`, described without importing torch."""
+class _TensorLike[T](Protocol):
+    """A `torch.Tensor`. Where torch is not installed, that type would match every argument."""
 
-    @property
-    def requires_grad(self) -> bool: ...
-
-    def data_ptr(self) -> int: ...
+    def detach(self) -> T: ...
 
 
-type TensorLabels = TensorLike | Sequence[str] | Array
-"""The `groups` of tensors: a tensor, or strings."""
+class _DataFrameLike(Protocol):
+    def to_numpy(self) -> Any: ...
+
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-    from torch import Tensor
-else:
-    # Python 3.12 evaluates annotations, which must not import torch or numpy.typing.
-    type ArrayLike = np.typing.ArrayLike
+    import typing_extensions
+    from numpy.typing import ArrayLike as ArrayLike
 
-    class Tensor(TensorLike, Protocol):
-        """The run-time placeholder for `torch.Tensor` in annotations."""
+    Result = typing_extensions.TypeVar("Result", default=Array)
+else:
+    # Python 3.12 has no type defaults, and evaluates annotations. numpy.typing is slow to import.
+    Result = TypeVar("Result")
+    type ArrayLike = np.typing.ArrayLike

@@ -1,7 +1,7 @@
 """Optimal one-to-one matching above a threshold, as trackers associate detections."""
 
 import math
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -14,41 +14,27 @@ from ioukit._measure.search_validation import prepare_source
 from ioukit._operators.assignment.validation import validate_measure
 from ioukit._operators.nms.detections import validate_threshold
 from ioukit._utils.switch import choose_spatial_index
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
+from ioukit._utils.typing import (
+    Array,
+    ArrayLike,
+    Result,
+    Shapes,
+    ShapesLike,
+)
 
 _MAX_MATRIX_SIZE, _MAX_POLYGON_MATRIX_SIZE = 2**18, 2**8
 """Larger problems list their pairs above the threshold, which can use the spatial index."""
 
 
-@overload
 def match_boxes(
-    a: TensorLike,
-    b: TensorLike,
-    threshold: float = ...,
-    *,
-    groups: tuple[TensorLabels, TensorLabels] | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-) -> tuple[Tensor, Tensor, Tensor]: ...
-@overload
-def match_boxes(
-    a: ShapesLike,
+    a: Shapes[Result],
     b: ShapesLike,
-    threshold: float = ...,
-    *,
-    groups: tuple[ArrayLike, ArrayLike] | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-) -> tuple[Array, Array, Array]: ...
-def match_boxes(
-    a: Any,
-    b: Any,
     threshold: float = 0.3,
     *,
-    groups: Any = None,
+    groups: tuple[ArrayLike, ArrayLike] | None = None,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
-) -> tuple[Any, Any, Any]:
+) -> tuple[Result, Result, Result]:
     """Match two sets of boxes one to one, such as tracks and detections.
 
     Only pairs with `measure(a, b)` strictly above `threshold` can match, and the result maximizes

@@ -1,7 +1,7 @@
 """Points in shapes."""
 
 from math import prod
-from typing import Any, overload
+from typing import Any
 
 from ioukit._backends import get_backend
 from ioukit._geometry.formats import FORMATS, Format, FormatName, get_format
@@ -12,16 +12,14 @@ from ioukit._measure.batches import get_batch_shape, get_shape_count
 from ioukit._measure.validation import validate_shapes
 from ioukit._operators.assignment.validation import validate_points
 from ioukit._utils.switch import choose_size
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 
 _HOST_BLOCK_SIZE, _DEVICE_BLOCK_SIZE = 2**20, 2**24
 
 
-@overload
-def contains_points(shapes: TensorLike, points: TensorLike, *, fmt: FormatName = ...) -> Tensor: ...
-@overload
-def contains_points(shapes: ArrayLike, points: ArrayLike, *, fmt: FormatName = ...) -> Array: ...
-def contains_points(shapes: Any, points: Any, *, fmt: FormatName = "xyxy") -> Any:
+def contains_points(
+    shapes: Shapes[Result], points: ArrayLike, *, fmt: FormatName = "xyxy"
+) -> Result:
     """Test whether each point is strictly inside each shape.
 
     A point on the boundary is outside. An empty or non-finite shape contains no point.

@@ -1,6 +1,6 @@
 """DETR's matcher: the optimal one-to-one assignment of predictions to targets."""
 
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from ioukit._operators.assignment.validation import (
     validate_measure,
 )
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import ArrayLike, Result, Shapes, ShapesLike
 from ioukit._utils.validation import validate_number
 from ioukit.measures import giou
 
@@ -46,53 +46,21 @@ class MatchingCost(NamedTuple):
     """Added to each probability inside its logarithm."""
 
 
-@overload
 def match_hungarian(
-    pred: TensorLike,
-    target: TensorLike,
-    *,
-    logits: TensorLike | None = ...,
-    labels: TensorLike | None = ...,
-    valid: TensorLike | None = ...,
-    extra_cost: TensorLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    class_cost: ClassCost = ...,
-    class_weight: float = ...,
-    l1_weight: float = ...,
-    measure_weight: float = ...,
-) -> Tensor: ...
-@overload
-def match_hungarian(
-    pred: ShapesLike,
+    pred: Shapes[Result],
     target: ShapesLike,
     *,
-    logits: ArrayLike | None = ...,
-    labels: ArrayLike | None = ...,
-    valid: ArrayLike | None = ...,
-    extra_cost: ArrayLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    class_cost: ClassCost = ...,
-    class_weight: float = ...,
-    l1_weight: float = ...,
-    measure_weight: float = ...,
-) -> Array: ...
-def match_hungarian(
-    pred: Any,
-    target: Any,
-    *,
-    logits: Any = None,
-    labels: Any = None,
-    valid: Any = None,
-    extra_cost: Any = None,
+    logits: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    valid: ArrayLike | None = None,
+    extra_cost: ArrayLike | None = None,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     class_cost: ClassCost = "focal",
     class_weight: float = 2,
     l1_weight: float = 5,
     measure_weight: float = 2,
-) -> Any:
+) -> Result:
     """Match each target to its own prediction, with the lowest total cost, as DETR does.
 
     A pair costs `class_weight * class cost + l1_weight * L1 - measure_weight * measure(pred,

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any, overload
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from ioukit._operators.assignment.validation import (
     validate_measure,
     validate_points,
 )
-from ioukit._utils.typing import Array, ArrayLike, Tensor, TensorLike
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 from ioukit._utils.validation import validate_integer, validate_number
 from ioukit.measures import ciou, iou
 
@@ -36,53 +35,21 @@ _INLINED_EXPONENTS = (0.5, 1, 2, 6)
 """These common exponents get a kernel without exp and log. Others are run-time parameters."""
 
 
-@overload
 def assign_task_aligned(
-    pred: TensorLike,
-    scores: TensorLike,
-    points: TensorLike,
-    target: TensorLike,
-    labels: TensorLike,
-    *,
-    valid: TensorLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: FormatName = ...,
-    topk: int = ...,
-    alpha: float = ...,
-    beta: float = ...,
-    eps: float = ...,
-) -> tuple[Tensor, Tensor]: ...
-@overload
-def assign_task_aligned(
-    pred: ArrayLike,
+    pred: Shapes[Result],
     scores: ArrayLike,
     points: ArrayLike,
     target: ArrayLike,
     labels: ArrayLike,
     *,
-    valid: ArrayLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: FormatName = ...,
-    topk: int = ...,
-    alpha: float = ...,
-    beta: float = ...,
-    eps: float = ...,
-) -> tuple[Array, Array]: ...
-def assign_task_aligned(
-    pred: Any,
-    scores: Any,
-    points: Any,
-    target: Any,
-    labels: Any,
-    *,
-    valid: Any = None,
+    valid: ArrayLike | None = None,
     measure: Measure | str | None = None,
     fmt: FormatName = "xyxy",
     topk: int = 10,
     alpha: float = 0.5,
     beta: float = 6,
     eps: float = 0,
-) -> tuple[Any, Any]:
+) -> tuple[Result, Result]:
     """Assign anchors to targets by the task-aligned rule of TOOD and YOLOv8.
 
     An anchor is a candidate for a target if its point is strictly inside it, and its prediction

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, overload
+from typing import Any
 
 from ioukit._backends import get_backend
 from ioukit._backends.protocol import PairBatch
@@ -20,57 +20,31 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
+from ioukit._utils.typing import (
+    ArrayLike,
+    Result,
+    Shapes,
+)
 from ioukit.measures import diou, iou
 
 # The authors' constants.
 _SIGMA, _BETA, _MIN_PENALIZED_SCORE, _MIN_MERGED_OVERLAP = 0.2, 0.6, 0.01, 0.8
 
 
-@overload
 def cluster_nms(
-    boxes: TensorLike,
-    scores: TensorLike,
-    threshold: float = ...,
-    *,
-    score_penalty: bool = ...,
-    distance: bool = ...,
-    weighted: bool = ...,
-    groups: TensorLabels | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    min_score: float | None = ...,
-    max_keep: int | None = ...,
-) -> tuple[Tensor, Tensor, Tensor]: ...
-@overload
-def cluster_nms(
-    boxes: ShapesLike,
+    boxes: Shapes[Result],
     scores: ArrayLike,
-    threshold: float = ...,
-    *,
-    score_penalty: bool = ...,
-    distance: bool = ...,
-    weighted: bool = ...,
-    groups: ArrayLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    min_score: float | None = ...,
-    max_keep: int | None = ...,
-) -> tuple[Array, Array, Array]: ...
-def cluster_nms(
-    boxes: Any,
-    scores: Any,
     threshold: float = 0.5,
     *,
     score_penalty: bool = False,
     distance: bool = False,
     weighted: bool = False,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     min_score: float | None = None,
     max_keep: int | None = None,
-) -> tuple[Any, Any, Any]:
+) -> tuple[Result, Result, Result]:
     """Cluster-NMS (arXiv:2005.03572). With no option it keeps what `nms` keeps.
 
     Below, m is the measure of a box that `nms` keeps and a lower-scoring one, clamped at 0.

@@ -1,7 +1,7 @@
 """Greedy NMS."""
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 from ioukit._backends.protocol import OPERATORS
 from ioukit._geometry.formats import AnyFormatName, get_format
@@ -19,44 +19,24 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting, export_nms
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
+from ioukit._utils.typing import (
+    ArrayLike,
+    Result,
+    Shapes,
+)
 
 
-@overload
 def nms(
-    boxes: TensorLike,
-    scores: TensorLike,
-    threshold: float = ...,
-    *,
-    groups: TensorLabels | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    min_score: float | None = ...,
-    max_keep: int | None = ...,
-) -> Tensor: ...
-@overload
-def nms(
-    boxes: ShapesLike,
+    boxes: Shapes[Result],
     scores: ArrayLike,
-    threshold: float = ...,
-    *,
-    groups: ArrayLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    min_score: float | None = ...,
-    max_keep: int | None = ...,
-) -> Array: ...
-def nms(
-    boxes: Any,
-    scores: Any,
     threshold: float = 0.5,
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     min_score: float | None = None,
     max_keep: int | None = None,
-) -> Any:
+) -> Result:
     """Greedy non-maximum suppression.
 
     A box is dropped when `measure(kept, box)` is strictly above `threshold` for a kept box with

@@ -1,7 +1,7 @@
 """Greedy NMS on a whole batch, with results of a fixed size."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 from ioukit._backends import get_backend
 from ioukit._backends.pairwise import PairSource
@@ -16,7 +16,11 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting, export_padded_nms
-from ioukit._utils.typing import Array, ArrayLike, RunLengthsLike, ShapesLike, Tensor, TensorLike
+from ioukit._utils.typing import (
+    ArrayLike,
+    Result,
+    Shapes,
+)
 from ioukit._utils.validation import validate_integer
 
 
@@ -39,35 +43,9 @@ class PaddedDetections[T](NamedTuple):
 PaddedDetections.__module__ = "ioukit"  # pickles hold public names
 
 
-@overload
 def padded_nms(
-    boxes: TensorLike,
-    scores: TensorLike,
-    threshold: float = ...,
-    *,
-    max_keep: int = ...,
-    min_score: float | None = ...,
-    multi_label: bool = ...,
-    class_agnostic: bool = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-) -> PaddedDetections[Tensor]: ...
-@overload
-def padded_nms(
-    boxes: ShapesLike | Sequence[RunLengthsLike],
+    boxes: Shapes[Result],
     scores: ArrayLike,
-    threshold: float = ...,
-    *,
-    max_keep: int = ...,
-    min_score: float | None = ...,
-    multi_label: bool = ...,
-    class_agnostic: bool = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-) -> PaddedDetections[Array]: ...
-def padded_nms(
-    boxes: Any,
-    scores: Any,
     threshold: float = 0.5,
     *,
     max_keep: int = 300,
@@ -76,7 +54,7 @@ def padded_nms(
     class_agnostic: bool = False,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
-) -> PaddedDetections[Any]:
+) -> PaddedDetections[Result]:
     """Greedy NMS on a batch, from a detector's class scores to results of a fixed size.
 
     Each image gets the result of `nms` on its candidates. On CUDA this does not synchronize with

@@ -1,6 +1,6 @@
 """Soft-NMS and Matrix NMS, which decay scores instead of dropping boxes."""
 
-from typing import Any, Literal, get_args, overload
+from typing import Any, Literal, get_args
 
 from ioukit._backends.protocol import Query
 from ioukit._backends.search import Searcher
@@ -17,7 +17,11 @@ from ioukit._operators.nms.detections import (
 )
 from ioukit._operators.nms.export import check_not_exporting
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.typing import Array, ArrayLike, ShapesLike, Tensor, TensorLabels, TensorLike
+from ioukit._utils.typing import (
+    ArrayLike,
+    Result,
+    Shapes,
+)
 from ioukit._utils.validation import validate_number
 from ioukit.parts import exp, maximum, ratio, where
 
@@ -25,47 +29,19 @@ Decay = Literal["gaussian", "linear", "matrix", "matrix_linear"]
 _DECAYS = get_args(Decay)
 
 
-@overload
 def soft_nms(
-    boxes: TensorLike,
-    scores: TensorLike,
-    threshold: float = ...,
-    *,
-    decay: Decay = ...,
-    sigma: float = ...,
-    groups: TensorLabels | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    min_score: float | None = ...,
-    max_keep: int | None = ...,
-) -> tuple[Tensor, Tensor]: ...
-@overload
-def soft_nms(
-    boxes: ShapesLike,
+    boxes: Shapes[Result],
     scores: ArrayLike,
-    threshold: float = ...,
-    *,
-    decay: Decay = ...,
-    sigma: float = ...,
-    groups: ArrayLike | None = ...,
-    measure: Measure | str | None = ...,
-    fmt: AnyFormatName = ...,
-    min_score: float | None = ...,
-    max_keep: int | None = ...,
-) -> tuple[Array, Array]: ...
-def soft_nms(
-    boxes: Any,
-    scores: Any,
     threshold: float = 0.3,
     *,
     decay: Decay = "gaussian",
     sigma: float = 0.5,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
     min_score: float | None = 0.001,
     max_keep: int | None = None,
-) -> tuple[Any, Any]:
+) -> tuple[Result, Result]:
     """Soft-NMS (arXiv:1704.04503) and Matrix NMS (arXiv:2003.10152).
 
     Below, m is the measure of a higher-scoring box and a lower-scoring one, clamped at 0.
