@@ -7,8 +7,9 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("ioukit.nn needs PyTorch: pip install torch") from error
 
+from ioukit._backends.numpy import compute_field_sums
 from ioukit._backends.torch import operators  # noqa: F401 (exported programs need them)
-from ioukit._backends.torch.internals import FullPrecisionModule
+from ioukit._backends.torch.internals import FullPrecisionModule, view_as_numpy
 from ioukit._geometry.formats import AnyFormatName, FormatName, get_format
 from ioukit._geometry.formats.poses import POSE
 from ioukit._graph.program import Program, Record, cache_trace, trace
@@ -221,7 +222,8 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
             # In Python's floats: on a small batch, a few 0-d operations cost as much as the loss.
             if self.training:
                 statistics = _get_statistics_program(fmt.name, weighted)
-                total, count = backend.compute_host_sums(statistics, operands, (), shape)
+                views = list(map(view_as_numpy, operands))
+                total, count = compute_field_sums(statistics, views, shape).tolist()
                 buffer.fill_(self._compute_updated_mean(buffer.item(), total, count))
             program = _get_loss_program(self.version, fmt.name, weighted)
             parameters = (buffer.item(), *options)[: program.parameter_count]

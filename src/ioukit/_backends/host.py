@@ -9,16 +9,3 @@ from ioukit._backends.cpu.search.enclosure import find_min_area_boxes, find_min_
 from ioukit._backends.cpu.search.fusion import cluster_boxes
 from ioukit._backends.cpu.sorting import argsort_descending
 from ioukit._backends.cpu.thread_pool import collect_parallel, get_thread_limit, run_parallel
-
-__all__ = [
-    "argsort_descending",
-    "cluster_boxes",
-    "collect_parallel",
-    "find_min_area_boxes",
-    "find_min_area_edges",
-    "get_thread_limit",
-    "jit",
-    "jit_inline",
-    "rtree",
-    "run_parallel",
-]

@@ -20,14 +20,11 @@ from ioukit._utils.typing import Array
 
 xp: Any = np
 compute_elementwise = execution.compute_elementwise
-compute_host_sums = execution.compute_host_sums
+compute_field_sums = execution.compute_field_sums
 compute_matrix = execution.compute_matrix
 compute_row_sums = execution.compute_row_sums
 compute_sum = execution.compute_sum
 make_plan = plans.make_plan
-
-foreign_types: list[tuple[str, str]] = []
-"""The module and name of each other back end's array type. The registry fills it."""
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _NUMBER_TYPES = frozenset([int, float])
@@ -49,12 +46,11 @@ def _convert_to_array(x: Any, name: str) -> Array:
     is_long_list = type(x) is list and len(x) >= _MIN_NATIVE_LIST_LENGTH
     if is_long_list and (array := get_runtime().read_list(x)) is not None:
         return array
-    for module, type_name in foreign_types:
-        if isinstance(x, getattr(sys.modules.get(module), type_name, ())):
-            raise TypeError(
-                f"{name} is a {module}.{type_name}, but the first argument is not: "
-                "pass only tensors, or only NumPy arrays and lists"
-            )
+    if isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
+        raise TypeError(
+            f"{name} is a torch.Tensor, but the first argument is not: "
+            "pass only tensors, or only NumPy arrays and lists"
+        )
     check_unmasked(x, name)
     try:
         return np.asarray(x)
@@ -98,10 +94,6 @@ def write_pairwise(
             execution, program, a, b, parameters, a.dtype, lambda: out.shape
         )
     return out
-
-
-def check_format(x: Array, name: str, format_name: str) -> None:
-    """NumPy arrays declare no format."""
 
 
 def promote_types(a: Array, b: Array) -> tuple[Array, Array, np.dtype[Any]]:

@@ -4,6 +4,7 @@ A back end takes programs and arrays. It knows no measure, formula or format.
 """
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from ioukit._graph.program import Program
@@ -92,26 +93,6 @@ class BatchOptions(NamedTuple):
     class_agnostic: bool
 
 
-class OnnxExporter(Protocol):
-    """Adds NMS to the ONNX graph that is being traced."""
-
-    def suppress_boxes(
-        self,
-        boxes: Any,
-        scores: Any,
-        groups: Any,
-        threshold: float,
-        min_score: float,
-        max_keep: int,
-    ) -> Any:
-        """The indices that IoU NMS keeps of float32 xyxy boxes, by `NonMaxSuppression`."""
-
-    def suppress_batch(
-        self, query: Query, shapes: Any, scores: Any, options: BatchOptions, use_nms_operator: bool
-    ) -> tuple[Any, ...]:
-        """`Searcher.suppress_batch` as a `Loop`, or for those boxes as `NonMaxSuppression`."""
-
-
 class Executor(Protocol):
     """Runs programs. Operands have the working dtype, and their elements broadcast to `shape`."""
 
@@ -139,15 +120,6 @@ class Executor(Protocol):
     ) -> Any:
         """The sums of a program's output fields over the last axis, as (..., 1, fields)."""
 
-    def compute_host_sums(
-        self,
-        program: Program,
-        operands: Sequence[Any],
-        parameters: Parameters,
-        shape: tuple[int, ...],
-    ) -> list[float]:
-        """The sum of each output field, with no gradient, for operands that are `is_on_host`."""
-
     def compute_matrix(
         self, program: Program, a: Any, b: Any, parameters: Parameters, result_dtype: Any
     ) -> Any:
@@ -162,9 +134,6 @@ class Backend(Executor, Protocol):
 
     def as_array(self, x: Any, name: str, like: Any = None) -> Any:
         """`x` as a real array that can be combined with `like`. Errors name it `name`."""
-
-    def check_format(self, x: Any, name: str, format_name: str) -> None:
-        """Raise if the array's own metadata declares another box format."""
 
     def promote_types(self, a: Any, b: Any) -> tuple[Any, Any, Any]:
         """Both arrays in the working dtype, and the dtype of results."""
@@ -207,8 +176,8 @@ class Backend(Executor, Protocol):
     ) -> None:
         """Reduce `values` into `target[indices]`, in place."""
 
-    def get_onnx_exporter(self) -> OnnxExporter | None:
-        """The exporter while an ONNX graph is being traced, and otherwise None."""
+    def get_onnx_exporter(self) -> ModuleType | None:
+        """Return `torch/onnx.py` while an ONNX graph is being traced, and otherwise None."""
 
     def call_operator(self, name: str, *arguments: Any) -> Any:
         """Call an entry of `OPERATORS`, as one node of the graph under tracing."""

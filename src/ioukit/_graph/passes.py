@@ -1,6 +1,6 @@
 """Passes that prepare a program for a kernel. They preserve its values, not its gradients."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from typing import Any
 
@@ -52,6 +52,15 @@ def expand_operations(program: Program, dtype: np.dtype[Any], keep: Op | None = 
         program = program.retrace(partial(program.replay, constant=make_constant, apply=apply))
         if not any(op in composites for op, _, _ in program.steps):
             return program
+
+
+def expand_selected(program: Program, operations: Container[Op], eps: float) -> Program:
+    """Return the program with only `operations` expanded, once."""
+
+    def apply(op: Op, *args: Scalar) -> Scalar:
+        return EXPANSIONS[op](eps, *args) if op in operations else scalar.apply(op, *args)
+
+    return program.retrace(partial(program.replay, constant=scalar.constant, apply=apply))
 
 
 def find_sources(roots: Iterable[Scalar]) -> dict[Scalar, frozenset[int]]:

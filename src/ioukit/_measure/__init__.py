@@ -11,20 +11,3 @@ from ioukit._measure.accessors import (
 from ioukit._measure.core import Measure, Mode, Reduction
 from ioukit._measure.registry import get_measure, get_registered_measures, measure
 from ioukit._measure.serialization import deserialize_measure, serialize_measure
-
-__all__ = [
-    "Measure",
-    "Mode",
-    "Reduction",
-    "deserialize_measure",
-    "get_formula",
-    "get_length_parameters",
-    "get_measure",
-    "get_parameter_values",
-    "get_plan_cache",
-    "get_registered_measures",
-    "is_built_in",
-    "measure",
-    "serialize_measure",
-    "uses_feature_map_units",
-]

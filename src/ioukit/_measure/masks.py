@@ -104,7 +104,7 @@ def pair_masks(
         masks = decoded, decoded if b is a else second.masks.decode(second.locate)
         backend = get_backend(like)
         sample = backend.xp.zeros(0, dtype=backend.xp.bool, device=getattr(like, "device", None))
-        return HostPairs(backend, (first.shape, second.shape), (sample, sample), masks)
+        return HostPairs(backend, (first.shape, second.shape), (sample, sample), masks, names)
     backend, is_same = get_backend(a), b is a
     a = validate_bitmaps(backend, a, names[0])
     b = a if is_same else validate_bitmaps(backend, b, names[1], a)

@@ -18,11 +18,10 @@ from ioukit._measure.definition import FunctionDefinition
 from ioukit._measure.modifiers import MODIFIERS, ModifiedMeasure, Modifier
 from ioukit._measure.programs import mark_constant
 from ioukit._measure.registry import USER_MEASURES, get_registered_measures
+from ioukit._migrations.states import upgrade_parameter_values
 from ioukit._utils.names import make_choice_error
 
 _VERSION = 2
-_VERSION_1_VALUE_COUNTS = {"kld": 3}
-"""The built-in measures that have gained trailing parameters since, and their former counts."""
 
 
 def serialize_measure(measure: Measure) -> str:
@@ -47,9 +46,8 @@ def deserialize_measure(text: str, parameter_values: Sequence[float]) -> Measure
         )
     measure = _find_measure(description["name"], description.get("id"))
     values = list(parameter_values)
-    if version == 1 and is_built_in(measure) and measure.name in _VERSION_1_VALUE_COUNTS:
-        count = _VERSION_1_VALUE_COUNTS[measure.name]
-        values[count:count] = measure._parameters[count:]
+    if version == 1 and is_built_in(measure):
+        values = upgrade_parameter_values(measure.name, values)
     modifiers = [_find_modifier(entry["name"]) for entry in description.get("modifiers", ())]
     modifier_count = sum(len(modifier.signature.defaults) for modifier in modifiers)
     signature, count = measure._definition.signature, len(values) - modifier_count

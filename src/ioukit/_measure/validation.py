@@ -9,12 +9,24 @@ from ioukit._geometry.formats import Format
 from ioukit._utils.names import make_choice_error
 
 REDUCTIONS = ("mean", "sum", "none")
+_TORCHVISION_FORMATS = {
+    "XYXY": "xyxy",
+    "XYWH": "xywh",
+    "CXCYWH": "cxcywh",
+    "CXCYWHR": "cxcywh_deg_ccw",
+}
 
 
 def validate_shapes(backend: Backend, x: Any, name: str, fmt: Format, like: Any = None) -> Any:
     """Return x as an array of shapes in a format."""
     x = backend.as_array(x, name, like)
-    backend.check_format(x, name, fmt.name)
+    declared = getattr(x, "format", None)  # torchvision's `BoundingBoxes` have one
+    if declared and (equivalent := _TORCHVISION_FORMATS.get(declared.name)) != fmt.name:
+        hint = "Convert them to CXCYWHR, and use 'cxcywh_deg_ccw'"
+        raise ValueError(
+            f"{name} holds boxes in format {declared.name}, but fmt is {fmt.name!r}. "
+            + (f"Use {equivalent!r}" if equivalent else hint)
+        )
     return fmt.validate_layout(x, name)
 
 

@@ -63,19 +63,19 @@ def _apply_update(box: Record, step_size: Scalar, direction: Record) -> list[Rec
 
 @cache_per_program
 def _get_gradient_step(gradient_program: Program) -> Program:
-    def body(inputs: list[Record], parameters: Record) -> list[Record]:
+    def compute_step(inputs: list[Record], parameters: Record) -> list[Record]:
         learning_rate, *loss_parameters = parameters
         (gradient,) = gradient_program(inputs, loss_parameters)
         ((overlap,),) = get_pair_program(get_formula(iou).key, "cxcywh")(inputs, ())
         return _apply_update(inputs[0], learning_rate * (overlap - 2), gradient)
 
-    return trace(body, (4, 4), 1 + gradient_program.parameter_count)
+    return trace(compute_step, (4, 4), 1 + gradient_program.parameter_count)
 
 
 @cache
 def _get_authors_step(loss_name: str) -> Program:
-    def body(inputs: list[Record], parameters: Record) -> list[Record]:
+    def compute_step(inputs: list[Record], parameters: Record) -> list[Record]:
         direction, overlap = _authors_rule.compute_update(loss_name, *inputs)
         return _apply_update(inputs[0], parameters[0] * (2 - overlap), direction)
 
-    return trace(body, (4, 4), 1)
+    return trace(compute_step, (4, 4), 1)

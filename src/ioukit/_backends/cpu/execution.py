@@ -30,9 +30,8 @@ def compute_sum(
     return operands[0].dtype.type(float(result) / float(divisor) if divisor else 0)
 
 
-def compute_host_sums(
-    program: Program, operands: Sequence[Array], parameters: Parameters, shape: tuple[int, ...]
-) -> list[float]:
-    (result,) = launch.run_program(program, operands, parameters, shape, [()])
-    sums: list[float] = result.ravel().tolist()
-    return sums
+def compute_field_sums(
+    program: Program, operands: Sequence[Array], shape: tuple[int, ...]
+) -> Array:
+    """Return the float64 sum of each output field."""
+    return launch.run_program(program, operands, (), shape, [()])[0]

@@ -1,4 +1,4 @@
-"""Sort keys and indices packed into 64 bits, which NumPy does far faster than a stable argsort."""
+"""A sort of keys and indices packed into 64 bits, which beats a stable argsort, and a heap."""
 
 import math
 
@@ -49,3 +49,23 @@ def argsort_descending(
     if scores.itemsize > 4:  # the keys lack their last bits, so `order` is only nearly sorted
         order = order[np.argsort(-scores[order], kind="stable")]
     return order
+
+
+@jit_inline
+def _is_worse(value: float, index: int, other_value: float, other_index: int) -> bool:
+    return value < other_value or (value == other_value and index > other_index)
+
+
+@jit_inline
+def replace_worst(values: Array, indices: Array, size: int, value: float, index: int) -> None:
+    """Replace the root of a binary heap. The root has the lowest value, at its highest index."""
+    parent, child = 0, 1
+    while child < size:
+        right = min(child + 1, size - 1)
+        if _is_worse(values[right], indices[right], values[child], indices[child]):
+            child = right
+        if not _is_worse(values[child], indices[child], value, index):
+            break
+        values[parent], indices[parent] = values[child], indices[child]
+        parent, child = child, 2 * child + 1
+    values[parent], indices[parent] = value, index

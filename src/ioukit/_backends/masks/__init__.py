@@ -13,22 +13,3 @@ from ioukit._backends.masks.records import (
     parse_records,
     validate_sizes,
 )
-
-__all__ = [
-    "CompressedMasks",
-    "HostPairs",
-    "Locator",
-    "MaskPairs",
-    "MaskSource",
-    "RunLengths",
-    "build_compressed",
-    "check_same_size",
-    "compute_boxes",
-    "encode_bitmaps",
-    "join_counts",
-    "list_records",
-    "pair_bitmaps",
-    "parse_records",
-    "rasterize",
-    "validate_sizes",
-]

@@ -21,10 +21,12 @@ type Shapes = tuple[tuple[int, ...], tuple[int, ...]]
 class MaskPairs(ABC):
     """Counts the pixels of two batches of masks, in the working dtype."""
 
-    def __init__(self, backend: Backend, shapes: Shapes, samples: Sequence[Any]) -> None:
-        """`shapes` are the batches', and `samples` are two arrays with their dtypes and device."""
+    def __init__(
+        self, backend: Backend, shapes: Shapes, samples: Any, masks: Any, names: tuple[str, str]
+    ) -> None:
+        """Each pair describes both batches. `samples` are arrays with their dtypes and device."""
         sample, _, self.result_dtype = backend.promote_types(*samples)
-        self.backend, self.shapes = backend, shapes
+        self.backend, self.shapes, self._masks, self._names = backend, shapes, masks, names
         self.dtype, self.device = sample.dtype, sample.device
 
     @abstractmethod
@@ -98,17 +100,11 @@ def pair_bitmaps(backend: Backend, a: Any, b: Any, names: tuple[str, str]) -> Ma
         return _DensePairs(backend, shapes, samples, (a, b), names)
     first = pack_masks(backend.to_numpy(a))
     second = first if b is a else pack_masks(backend.to_numpy(b))
-    return HostPairs(backend, shapes, samples, (first, second))
+    return HostPairs(backend, shapes, samples, (first, second), names)
 
 
 class HostPairs(MaskPairs):
     """Packed bitmaps or run lengths, which compiled loops intersect pair by pair."""
-
-    def __init__(
-        self, backend: Backend, shapes: Shapes, samples: Sequence[Any], masks: tuple[Any, Any]
-    ) -> None:
-        super().__init__(backend, shapes, samples)
-        self._masks = masks
 
     def compute_areas(self) -> list[Any]:
         batches = zip(self._masks, self.shapes, strict=True)
@@ -135,17 +131,6 @@ class HostPairs(MaskPairs):
 
 class _DensePairs(MaskPairs):
     """Probabilities, and any masks on an accelerator or under tracing."""
-
-    def __init__(
-        self,
-        backend: Backend,
-        shapes: Shapes,
-        samples: Sequence[Any],
-        masks: tuple[Any, Any],
-        names: tuple[str, str],
-    ) -> None:
-        super().__init__(backend, shapes, samples)
-        self._masks, self._names = masks, names
 
     def compute_areas(self) -> list[Any]:
         def compute_batch_areas(side: int) -> Any:

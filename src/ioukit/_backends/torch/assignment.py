@@ -13,7 +13,7 @@ from torch import Tensor
 from ioukit._backends.protocol import AlignmentRule, Parameters
 from ioukit._backends.search import select_top_k
 from ioukit._backends.torch import device_autograd, execution
-from ioukit._backends.torch.pair_grid import PairGrid
+from ioukit._backends.torch.job import PairGrid
 from ioukit._graph.program import Program
 from ioukit._utils.switch import choose_size
 

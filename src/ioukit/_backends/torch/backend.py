@@ -4,6 +4,7 @@ import numbers
 import sys
 from collections.abc import Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.pairwise import compute_block
-from ioukit._backends.protocol import OnnxExporter, Parameters, Plan, PlanKind, ScatterReduction
+from ioukit._backends.protocol import Parameters, Plan, PlanKind, ScatterReduction
 from ioukit._backends.search import Searcher
 from ioukit._backends.torch import cpu_autograd, device_autograd, device_plans, execution, onnx
 from ioukit._backends.torch.internals import is_eager, view_as_numpy
@@ -21,7 +22,6 @@ from ioukit._utils.typing import Array
 
 xp: Any = torch
 compute_elementwise = execution.compute_elementwise
-compute_host_sums = execution.compute_host_sums
 compute_matrix = execution.compute_matrix
 compute_row_sums = execution.compute_row_sums
 compute_sum = execution.compute_sum
@@ -29,13 +29,6 @@ make_scalar = execution.make_scalar
 needs_gradient = cpu_autograd.needs_gradient
 
 SEARCHER = DeviceSearcher(sys.modules[__name__], partial(compute_block, execution))
-
-_TORCHVISION_FORMATS = {
-    "XYXY": "xyxy",
-    "XYWH": "xywh",
-    "CXCYWH": "cxcywh",
-    "CXCYWHR": "cxcywh_deg_ccw",
-}
 
 
 def as_array(x: Any, name: str, like: Any = None) -> Tensor:
@@ -53,17 +46,6 @@ def as_array(x: Any, name: str, like: Any = None) -> Tensor:
             return x * torch.ones((), dtype=x.dtype, device=like.device)
         raise ValueError(f"{name} must be on {like.device}, as the boxes are; got {x.device}")
     return x
-
-
-def check_format(x: Tensor, name: str, format_name: str) -> None:
-    """torchvision's `BoundingBoxes` declare their format."""
-    declared = getattr(x, "format", None)
-    if declared and (equivalent := _TORCHVISION_FORMATS.get(declared.name)) != format_name:
-        hint = "Convert them to CXCYWHR, and use 'cxcywh_deg_ccw'"
-        raise ValueError(
-            f"{name} holds boxes in format {declared.name}, but fmt is {format_name!r}. "
-            + (f"Use {equivalent!r}" if equivalent else hint)
-        )
 
 
 def promote_types(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, torch.dtype]:
@@ -133,7 +115,7 @@ def scatter_reduce(
     target.scatter_reduce_(0, indices, values.to(target.dtype), reduction)
 
 
-def get_onnx_exporter() -> OnnxExporter | None:
+def get_onnx_exporter() -> ModuleType | None:
     # The first use of `torch.onnx` imports it, which eager calls must not pay for.
     return onnx if not is_eager(()) and torch.onnx.is_in_onnx_export() else None
 

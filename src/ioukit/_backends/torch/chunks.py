@@ -1,7 +1,6 @@
 """Run a program as torch operations, one chunk of the job at a time, so that memory is bounded."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 
 from torch import Tensor
@@ -9,9 +8,8 @@ from torch import Tensor
 from ioukit._backends.cpu.layout import slice_axis
 from ioukit._backends.torch import interpreter
 from ioukit._backends.torch.job import Job, Output
-from ioukit._graph import scalar
 from ioukit._graph.operations import Op
-from ioukit._graph.passes import EXPANSIONS
+from ioukit._graph.passes import expand_selected
 from ioukit._graph.program import Program, cache_per_program
 from ioukit._utils.switch import choose_size
 
@@ -56,9 +54,4 @@ def run_job(job: Job, operands: Sequence[Tensor], outputs: tuple[Output, ...]) -
 @cache_per_program
 def _strip_gradient_terms(program: Program) -> Program:
     """The program without the terms that only torch's autograd would read."""
-
-    def apply(op: Op, *args: scalar.Scalar) -> scalar.Scalar:
-        expansion = EXPANSIONS[op] if op in (Op.CUSTOM_GRADIENT, Op.PROPAGATE_NAN) else None
-        return expansion(0, *args) if expansion else scalar.apply(op, *args)
-
-    return program.retrace(partial(program.replay, constant=scalar.constant, apply=apply))
+    return expand_selected(program, (Op.CUSTOM_GRADIENT, Op.PROPAGATE_NAN), 0)

@@ -6,10 +6,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from ioukit._backends.cpu import execution as cpu_execution
 from ioukit._backends.protocol import Parameters
 from ioukit._backends.torch import cpu_autograd, device_autograd, interpreter
-from ioukit._backends.torch.internals import is_plainly_compiled, view_as_numpy
+from ioukit._backends.torch.internals import is_plainly_compiled
 from ioukit._backends.torch.job import Job
 from ioukit._graph.program import Program, trace
 from ioukit._graph.scalar import ratio
@@ -95,13 +94,6 @@ def compute_row_sums(
         return device_autograd.compute_row_sums(program, operands, shape)
     (terms,) = interpreter.run(program, operands, ())
     return terms.sum(-2, True, dtype=None if terms.is_mps else torch.float64).to(terms.dtype)
-
-
-def compute_host_sums(
-    program: Program, operands: Sequence[Tensor], parameters: Parameters, shape: tuple[int, ...]
-) -> list[float]:
-    views = list(map(view_as_numpy, operands))
-    return cpu_execution.compute_host_sums(program, views, parameters, shape)
 
 
 def compute_matrix(

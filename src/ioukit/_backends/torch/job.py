@@ -1,8 +1,11 @@
-"""The description of one launch on a device."""
+"""The descriptions of launches on a device."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from torch import Tensor
+
+from ioukit._backends.protocol import Parameters
 from ioukit._graph.program import Program
 
 type Output = Literal["elementwise", "sum"] | int
@@ -31,3 +34,21 @@ class Job(NamedTuple):
             if self.program.element_ndims[index]
             else shape
         )
+
+
+class PairGrid(NamedTuple):
+    """A program over (batch, rows, columns), whose values are computed on demand."""
+
+    program: Program
+    parameters: Parameters
+    shape: tuple[int, int, int]
+    operands: Sequence[Tensor]
+    """Each has three leading axes that broadcast to `shape`, and at least one for its fields."""
+    labels: Tensor | None = None
+    """Broadcasts to `shape`. It selects the one field of the last operand that the program gets."""
+    row_mask: Tensor | None = None
+    """(batch, rows). Kernels skip the other rows."""
+    column_mask: Tensor | None = None
+    """(batch, columns)."""
+    field: int = 0
+    """The field of the program's output that is the value."""

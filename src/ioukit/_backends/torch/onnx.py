@@ -1,11 +1,10 @@
-"""`OnnxExporter` for torch: NMS in operations that `torch.onnx.export` can translate.
+"""NMS in operations that `torch.onnx.export` can translate.
 
 These functions run only while it traces. They rely on ONNX's `TopK` and `ArgMax`, which give equal
 values to the lower index. A candidate's key is its score, or -inf once it is dropped.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +12,10 @@ from torch import Tensor
 
 from ioukit._backends.protocol import BatchOptions, Query
 from ioukit._backends.torch import interpreter
-from ioukit._backends.torch.batch import select_candidates
 from ioukit._backends.torch.internals import assume, while_loop
-from ioukit._graph import approximations, scalar
+from ioukit._backends.torch.search import select_candidates
 from ioukit._graph.operations import Op
-from ioukit._graph.program import Program
+from ioukit._graph.passes import expand_selected
 
 
 def suppress_boxes(
@@ -28,6 +26,7 @@ def suppress_boxes(
     min_score: float,
     max_keep: int,
 ) -> Tensor:
+    """The indices that IoU NMS keeps of float32 xyxy boxes, by `NonMaxSuppression`."""
     # One more candidate, which is dropped, spares the runtime from reductions over no elements.
     boxes = torch.cat([boxes, boxes.new_full((1, 4), math.nan)])
     keys = _make_keys(_append_element(scores, 0), _is_finite(boxes), min_score)
@@ -48,7 +47,8 @@ def suppress_boxes(
 def suppress_batch(
     query: Query, shapes: Tensor, scores: Tensor, options: BatchOptions, use_nms_operator: bool
 ) -> tuple[Tensor, ...]:
-    """Filter first, so that the graph reads all the scores only once."""
+    """`Searcher.suppress_batch` as a `Loop`, or as `NonMaxSuppression`."""
+    # Filter first, so that the graph reads all the scores only once.
     rows = _find_candidate_rows(scores, options)
     offsets = torch.arange(scores.shape[0], device=scores.device)[:, None] * scores.shape[1]
     shapes, scores = (x.reshape(-1, *x.shape[2:])[offsets + rows] for x in (shapes, scores))
@@ -173,17 +173,6 @@ class _TracedSelection(torch.autograd.Function):
         return graph.op("ScatterND", zeros, selected, updates)
 
 
-def _expand_arctangents(program: Program, eps: float) -> Program:
-    """Use the kernels' polynomial, because ONNX Runtime has no float64 `Atan`."""
-
-    def apply_op(op: Op, *args: scalar.Scalar) -> scalar.Scalar:
-        if op == Op.ATAN2_NONNEGATIVE:
-            return approximations.atan2_nonnegative(eps, *args)
-        return scalar.apply(op, *args)
-
-    return program.retrace(partial(program.replay, constant=scalar.constant, apply=apply_op))
-
-
 def _suppress_in_loop(
     query: Query,
     shapes: Tensor,
@@ -207,7 +196,8 @@ def _suppress_in_loop(
     fields = shapes.flatten(2)
     fields = torch.cat([fields, fields.new_zeros(fields.shape[0], 2, fields.shape[2])], 1)
     element_shape, field_count = tuple(map(int, shapes.shape[2:])), int(fields.shape[2])
-    program = _expand_arctangents(query.program, torch.finfo(shapes.dtype).eps)
+    # ONNX Runtime has no float64 `Atan`, so use the kernels' polynomial.
+    program = expand_selected(query.program, [Op.ATAN2_NONNEGATIVE], torch.finfo(shapes.dtype).eps)
 
     def gather_rows(fields: Tensor, indices: Tensor) -> Tensor:
         return fields.gather(1, indices[..., None].expand(-1, -1, field_count))

@@ -4,69 +4,37 @@ Importing this module registers them. Saved programs hold their schemas, so a sc
 arguments with defaults.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ioukit._backends.protocol import ONNX_SUPPORT, OPERATORS
 
-
-@torch.library.custom_op("ioukit::nms", mutates_args=())
-def _run_nms(
-    boxes: Tensor,
-    scores: Tensor,
-    groups: Tensor | None,
-    threshold: float,
-    measure: str,
-    parameters: list[float],
-    fmt: str,
-    min_score: float,
-    max_keep: int,
-) -> Tensor:
-    kept: Tensor = OPERATORS["nms"](
-        boxes, scores, groups, threshold, measure, parameters, fmt, min_score, max_keep
-    )
-    return kept
+_OPTIONS = (
+    "float threshold, str measure, float[] parameters, str fmt, float min_score, SymInt max_keep"
+)
+_SCHEMAS = {
+    "nms": f"(Tensor boxes, Tensor scores, Tensor? groups, {_OPTIONS}) -> Tensor",
+    "padded_nms": f"(Tensor boxes, Tensor scores, {_OPTIONS}, bool multi_label, "
+    "bool class_agnostic) -> (Tensor, Tensor, Tensor, Tensor)",
+}
+for _name, _schema in _SCHEMAS.items():
+    torch.library.custom_op(f"ioukit::{_name}", OPERATORS[_name], mutates_args=(), schema=_schema)
 
 
-@_run_nms.register_fake
-def _make_fake_nms_result(boxes: Tensor, *arguments: object) -> Tensor:
+@torch.library.register_fake("ioukit::nms")
+def _make_fake_nms_result(boxes: Tensor, *arguments: Any) -> Tensor:
     _check_not_exporting()
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@torch.library.custom_op("ioukit::padded_nms", mutates_args=())
-def _run_padded_nms(
-    boxes: Tensor,
-    scores: Tensor,
-    threshold: float,
-    measure: str,
-    parameters: list[float],
-    fmt: str,
-    min_score: float,
-    max_keep: int,
-    multi_label: bool,
-    class_agnostic: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    options = min_score, max_keep, multi_label, class_agnostic
-    outputs: tuple[Tensor, Tensor, Tensor, Tensor] = OPERATORS["padded_nms"](
-        boxes, scores, threshold, measure, parameters, fmt, *options
-    )
-    return outputs
-
-
-@_run_padded_nms.register_fake
+@torch.library.register_fake("ioukit::padded_nms")
 def _make_fake_padded_nms_result(
-    boxes: Tensor,
-    scores: Tensor,
-    threshold: float,
-    measure: str,
-    parameters: list[float],
-    fmt: str,
-    min_score: float,
-    max_keep: int,
-    *flags: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    boxes: Tensor, scores: Tensor, *options: Any
+) -> tuple[Tensor, ...]:
     _check_not_exporting()
+    *_, max_keep, _multi_label, _class_agnostic = options
     indices = boxes.new_empty((boxes.shape[0], max_keep), dtype=torch.int64)
     counts = indices.new_empty(boxes.shape[0])
     return indices, torch.empty_like(indices), scores.new_empty(indices.shape), counts

@@ -11,8 +11,7 @@ from ioukit._backends import numpy as numpy_backend
 from ioukit._backends.protocol import BatchOptions, PairBatch, Query
 from ioukit._backends.search import Searcher
 from ioukit._backends.torch import assignment, device_autograd
-from ioukit._backends.torch.batch import select_candidates
-from ioukit._backends.torch.pair_grid import PairGrid
+from ioukit._backends.torch.job import PairGrid
 from ioukit._backends.torch.unroll import unroll_operands
 from ioukit._graph.program import Program
 from ioukit._utils.switch import choose_size
@@ -123,3 +122,15 @@ def _get_kernel_inputs(query: Query, shapes: Tensor) -> tuple[Program, Sequence[
     """The program and its two operands as Triton kernels take them, or None if none applies."""
     has_kernels = device_autograd.has_triton_kernels([shapes])
     return unroll_operands(query.program, (shapes, shapes)) if has_kernels else None
+
+
+def select_candidates(scores: Tensor, multi_label: bool) -> tuple[Tensor, Tensor]:
+    """Return (B, N * L) scores and (B, N) first labels, where L is C with `multi_label`, or 1.
+
+    Candidate k is box k // L, and its label is that box's first label plus k % L.
+    """
+    if multi_label:
+        first_labels = scores.new_zeros((), dtype=torch.int64)
+        return scores.flatten(1), first_labels.expand(scores.shape[0], scores.shape[1])
+    maxima, labels = scores.max(2)
+    return maxima, labels

@@ -9,7 +9,14 @@ from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import PairBatch, Query
 from ioukit._backends.search import Searcher
 from ioukit._geometry.formats import Format, FormatName, get_format
-from ioukit._measure import Measure, get_formula, get_parameter_values, is_built_in
+from ioukit._measure import (
+    Measure,
+    deserialize_measure,
+    get_formula,
+    get_parameter_values,
+    is_built_in,
+    serialize_measure,
+)
 from ioukit._measure.groups import encode_strings
 from ioukit._measure.query import make_query
 from ioukit._measure.search_validation import prepare_source, validate_per_box
@@ -50,6 +57,18 @@ class Options(NamedTuple):
     def make_query(self, threshold: float) -> Query:
         formula, parameters = get_formula(self.measure), get_parameter_values(self.measure)
         return make_query(formula, parameters, self.fmt, threshold)
+
+    def serialize(self) -> tuple[Any, ...]:
+        """Return the options as the custom operators take them, and saved graphs hold them."""
+        measure = serialize_measure(self.measure), list(get_parameter_values(self.measure))
+        return self.threshold, *measure, self.fmt.name, self.min_score, self.max_keep
+
+
+def deserialize_options(
+    threshold: float, description: str, parameters: Sequence[float], fmt: str, *limits: Any
+) -> Options:
+    measure = deserialize_measure(description, parameters)
+    return Options(measure, get_format(fmt), threshold, *limits)
 
 
 def validate_options(

@@ -1,9 +1,10 @@
 """Which calls have an ONNX form, and which operators they export as."""
 
+from types import ModuleType
 from typing import Any
 
 from ioukit._backends import get_backend
-from ioukit._backends.protocol import ONNX_SUPPORT, BatchOptions, OnnxExporter
+from ioukit._backends.protocol import ONNX_SUPPORT, BatchOptions
 from ioukit._measure import get_formula
 from ioukit._operators.convert import convert
 from ioukit._operators.nms.detections import Options
@@ -15,9 +16,7 @@ def check_not_exporting(boxes: Any, operation: str) -> None:
         raise NotImplementedError(f"{operation} has no ONNX form. {ONNX_SUPPORT}")
 
 
-def export_nms(
-    exporter: OnnxExporter, boxes: Any, scores: Any, groups: Any, options: Options
-) -> Any:
+def export_nms(exporter: ModuleType, boxes: Any, scores: Any, groups: Any, options: Options) -> Any:
     if argument := _find_unsupported_argument(boxes, scores, options):
         raise NotImplementedError(f"ik.nms with {argument} has no ONNX form. {ONNX_SUPPORT}")
     limits = options.threshold, options.min_score, options.max_keep
@@ -25,13 +24,13 @@ def export_nms(
 
 
 def export_padded_nms(
-    exporter: OnnxExporter, boxes: Any, scores: Any, options: Options, batch_options: BatchOptions
+    exporter: ModuleType, boxes: Any, scores: Any, options: Options, batch_options: BatchOptions
 ) -> tuple[Any, ...]:
     use_nms_operator = not _find_unsupported_argument(boxes, scores, options)
     if use_nms_operator:
         boxes = _convert_to_corners(boxes, options)
     query = options.make_query(options.threshold)
-    return exporter.suppress_batch(query, boxes, scores, batch_options, use_nms_operator)
+    return tuple(exporter.suppress_batch(query, boxes, scores, batch_options, use_nms_operator))
 
 
 def _find_unsupported_argument(boxes: Any, scores: Any, options: Options) -> str | None:

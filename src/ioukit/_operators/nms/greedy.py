@@ -1,20 +1,17 @@
 """Greedy NMS."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from ioukit._backends.protocol import OPERATORS
-from ioukit._geometry.formats import AnyFormatName, get_format
+from ioukit._geometry.formats import AnyFormatName
 from ioukit._measure import (
     Measure,
-    deserialize_measure,
-    get_parameter_values,
     get_plan_cache,
-    serialize_measure,
 )
 from ioukit._operators.nms.detections import (
     Detections,
     Options,
+    deserialize_options,
     validate_detections,
     validate_options,
 )
@@ -75,25 +72,17 @@ def nms(
     if not backend.is_traced([boxes]):  # the operator's dispatch costs more than a small NMS
         operands = (boxes, scores) if groups is None else (boxes, scores, groups)
         if scores.dtype == boxes.dtype and (groups is None or groups.dtype == backend.xp.int64):
-            program = options.make_query(options.threshold).program
-            plan = plans.add(key, "nms", program, operands, get_parameter_values(options.measure))
+            plan = plans.find(key, boxes)
+            if not plan:
+                query = options.make_query(options.threshold)
+                plan = plans.add(key, "nms", query.program, operands, query.parameters)
             if plan and (kept := plan(limits, *operands)) is not None:
                 return kept
         return _run_nms(detections, options)
+    boxes, scores = backend.detach(boxes), backend.detach(scores)
     if exporter := backend.get_onnx_exporter():
-        return export_nms(exporter, backend.detach(boxes), backend.detach(scores), groups, options)
-    return backend.call_operator(
-        "nms",
-        backend.detach(boxes),
-        backend.detach(scores),
-        groups,
-        options.threshold,
-        serialize_measure(options.measure),
-        list(get_parameter_values(options.measure)),
-        options.fmt.name,
-        options.min_score,
-        options.max_keep,
-    )
+        return export_nms(exporter, boxes, scores, groups, options)
+    return backend.call_operator("nms", boxes, scores, groups, *options.serialize())
 
 
 def _run_nms(detections: Detections, options: Options) -> Any:
@@ -103,21 +92,8 @@ def _run_nms(detections: Detections, options: Options) -> Any:
     return detections.source.backend.wrap_search_result(kept)
 
 
-def _run_nms_operator(
-    boxes: Any,
-    scores: Any,
-    groups: Any,
-    threshold: float,
-    measure: str,
-    parameters: Sequence[float],
-    fmt: str,
-    min_score: float,
-    max_keep: int,
-) -> Any:
-    """NMS on the arguments that a traced or saved graph holds."""
-    options = Options(
-        deserialize_measure(measure, parameters), get_format(fmt), threshold, min_score, max_keep
-    )
+def _run_nms_operator(boxes: Any, scores: Any, groups: Any, *arguments: Any) -> Any:
+    options = deserialize_options(*arguments)
     return _run_nms(validate_detections(boxes, scores, groups, options.fmt), options)
 
 

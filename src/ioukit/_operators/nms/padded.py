@@ -1,17 +1,17 @@
 """Greedy NMS on a whole batch, with results of a fixed size."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ioukit._backends import get_backend
 from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import OPERATORS, BatchOptions
-from ioukit._geometry.formats import AnyFormatName, get_format
-from ioukit._measure import Measure, deserialize_measure, get_parameter_values, serialize_measure
+from ioukit._geometry.formats import AnyFormatName
+from ioukit._measure import Measure
 from ioukit._measure.search_validation import prepare_source
 from ioukit._operators.nms.detections import (
     MAX_BOXES,
     Options,
+    deserialize_options,
     mask_invalid_shapes,
     validate_options,
 )
@@ -104,16 +104,9 @@ def padded_nms(
         boxes, scores = backend.detach(boxes), backend.detach(scores)
         outputs = export_padded_nms(exporter, boxes, scores, options, batch_options)
     else:
-        outputs = backend.call_operator(
-            "padded_nms",
-            backend.detach(boxes),
-            backend.detach(scores),
-            options.threshold,
-            serialize_measure(options.measure),
-            list(get_parameter_values(options.measure)),
-            options.fmt.name,
-            *batch_options,
-        )
+        arguments = backend.detach(boxes), backend.detach(scores), *options.serialize()
+        flags = batch_options.multi_label, batch_options.class_agnostic
+        outputs = backend.call_operator("padded_nms", *arguments, *flags)
     indices, labels, scores, counts = outputs
     return PaddedDetections(indices, labels, backend.cast(scores, score_dtype), counts)
 
@@ -141,23 +134,10 @@ def _run_padded_nms(
     return tuple(map(source.backend.wrap_search_result, outputs))
 
 
-def _run_padded_nms_operator(
-    boxes: Any,
-    scores: Any,
-    threshold: float,
-    measure: str,
-    parameters: Sequence[float],
-    fmt: str,
-    *batch_arguments: Any,
-) -> tuple[Any, ...]:
-    """Padded NMS on the arguments that a traced or saved graph holds."""
-    batch_options = BatchOptions(*batch_arguments)
-    options = Options(
-        deserialize_measure(measure, parameters), get_format(fmt), threshold, *batch_options[:2]
-    )
-    return _run_padded_nms(
-        PairSource(get_backend(boxes), boxes, boxes), scores, options, batch_options
-    )
+def _run_padded_nms_operator(boxes: Any, scores: Any, *arguments: Any) -> tuple[Any, ...]:
+    options, batch_options = deserialize_options(*arguments[:-2]), BatchOptions(*arguments[-4:])
+    source = PairSource(get_backend(boxes), boxes, boxes)
+    return _run_padded_nms(source, scores, options, batch_options)
 
 
 OPERATORS["padded_nms"] = _run_padded_nms_operator

@@ -9,11 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ioukit._backends.cpu.masks.run_lengths import (
-    INDEX_SHIFT,
-    Locator,
-    encode_boundaries,
-)
+from ioukit._backends.cpu.masks.run_lengths import INDEX_SHIFT, Locator, encode_boundaries
 from ioukit._backends.cpu.masks.tasks import split_by_cost
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
 from ioukit._backends.cpu.thread_pool import collect_parallel
@@ -42,16 +38,16 @@ def rasterize(
     """
     vertex_offsets = np.cumulative_sum(vertex_counts, include_initial=True)
     polygon_offsets = np.cumulative_sum(polygon_counts, include_initial=True)
-    owners = np.repeat(np.arange(len(sizes)), polygon_counts)
+    mask_indices = np.repeat(np.arange(len(sizes)), polygon_counts)
     if not abs(vertices).max(initial=0) <= MAX_COORDINATE:
         vertex = (abs(vertices) <= MAX_COORDINATE).all(axis=1).argmin()
+        index = int(mask_indices[vertex_offsets.searchsorted(vertex, "right") - 1])
         raise ValueError(
-            f"{locate(int(owners[vertex_offsets.searchsorted(vertex, 'right') - 1]))}: polygon "
-            f"coordinates must be from {-MAX_COORDINATE:g} to {MAX_COORDINATE:g}; "
-            f"got {vertices[vertex].tolist()}"
+            f"{locate(index)}: polygon coordinates must be from {-MAX_COORDINATE:g} to "
+            f"{MAX_COORDINATE:g}; got {vertices[vertex].tolist()}"
         )
-    points, polygon_sizes = (_SCALE * vertices + 0.5).astype(np.int64), sizes[owners]
-    crossing_counts = np.empty(len(owners), np.int64)
+    points, polygon_sizes = (_SCALE * vertices + 0.5).astype(np.int64), sizes[mask_indices]
+    crossing_counts = np.empty(len(mask_indices), np.int64)
     _find_crossings(points, vertex_offsets, polygon_sizes, crossing_counts, np.empty(0, np.int64))
     costs = np.diff(np.cumulative_sum(crossing_counts, include_initial=True)[polygon_offsets])
     if costs.max(initial=0) > MAX_CROSSINGS:

@@ -116,17 +116,16 @@ def run_soft_nms(
 ) -> tuple[Array, Array]:
     ((tree, shapes),) = index_shapes(query, [shapes], [order], [encode_groups(groups)])
     indices, heap = order[tree[2]], np.empty_like(order)
-    heap[tree[2]] = np.arange(len(order))  # slots in descending score order are a valid heap
+    heap[tree[2]] = ~(indices << 32 | np.arange(len(order)))  # score order is a valid heap
     slot_scores, state = scores[indices], np.zeros(4, np.int64)
     kept_slots = np.empty(min(max_count, len(order)), np.int64)
     arguments = (
         bind_kernel(query.program, query.parameters, Loop.INDEXED, (shapes, shapes)),
         tree,
-        indices,
         slot_scores,
         round_threshold(min_score, scores),
         heap,
-        scores[order],
+        -scores[order],
         kept_slots,
         kernels.allocate_workspace(len(order)),
         state,

@@ -17,6 +17,7 @@ from ioukit._backends.cpu.search.rtree import (
     is_occupied,
     remove_slot,
 )
+from ioukit._backends.cpu.sorting import replace_worst
 from ioukit._utils.typing import Array
 
 type Workspace = tuple[Array, Array, Array, Array]
@@ -113,33 +114,10 @@ def suppress_block(suppresses: Array) -> Array:
     return is_kept
 
 
-@jit_inline
-def _precedes(key: float, slot: int, other_key: float, other: int, indices: Array) -> bool:
-    return key > other_key or (key == other_key and indices[slot] < indices[other])
-
-
-@jit_inline
-def _replace_root(
-    heap: Array, keys: Array, size: int, slot: int, key: float, indices: Array
-) -> None:
-    """Sift a new root down a binary max-heap. Equal keys are ordered by `indices[slot]`."""
-    parent, child = 0, 1
-    while child < size:
-        right = min(child + 1, size - 1)
-        if _precedes(keys[right], heap[right], keys[child], heap[child], indices):
-            child = right
-        if not _precedes(keys[child], heap[child], key, slot, indices):
-            break
-        heap[parent], keys[parent] = heap[child], keys[child]
-        parent, child = child, 2 * child + 1
-    heap[parent], keys[parent] = slot, key
-
-
 @jit
 def advance_soft_nms(
     pair_kernel: Array,
     tree: Tree,
-    indices: Array,
     scores: Array,
     min_score: float,
     heap: Array,
@@ -152,7 +130,9 @@ def advance_soft_nms(
 ) -> bool:
     """Decay `scores` in place, and fill `kept_slots` in order. Returns whether it is done.
 
-    `heap` holds slots. `state` is four integers, initially 0; the first is the number kept.
+    `heap_keys` holds negated scores, and `heap` holds ~(index << 32 | slot), so that the root has
+    the highest score and then the lowest index. `state` is four integers, initially 0; the first is
+    the number kept.
     """
     stack, first, second, factors = workspace
     kept_count, size, count, evaluated_count = state[0], len(heap) - state[1], state[2], state[3]
@@ -160,13 +140,13 @@ def advance_soft_nms(
     while size and kept_count < len(kept_slots) and budget > 0:
         if evaluated_count == count:  # no candidates are pending from the previous call
             budget -= _HEAP_COST
-            slot = heap[0]
-            if min_score <= scores[slot] < heap_keys[0]:
+            slot = ~heap[0] & 0xFFFFFFFF
+            if min_score <= scores[slot] < -heap_keys[0]:
                 # Lazy heap update: reinsert an entry whose score decreased.
-                _replace_root(heap, heap_keys, size, slot, scores[slot], indices)
+                replace_worst(heap_keys, heap, size, -scores[slot], heap[0])
                 continue
             size -= 1
-            _replace_root(heap, heap_keys, size, heap[size], heap_keys[size], indices)
+            replace_worst(heap_keys, heap, size, heap_keys[size], heap[size])
             if scores[slot] < min_score:
                 continue
             remove_slot(tree, slot)

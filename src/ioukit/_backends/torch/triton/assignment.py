@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ioukit._backends.protocol import MAX_COST
-from ioukit._backends.torch.pair_grid import PairGrid
+from ioukit._backends.torch.job import PairGrid
 from ioukit._backends.torch.triton.source import KernelBuilder, launch_kernel
 from ioukit._graph.program import Program, cache_per_program
 
@@ -74,18 +74,12 @@ def _launch_rows(kernel: Any, grid: PairGrid, loop: _RowLoop, outputs: Sequence[
     launch_kernel(kernel, batch_size * row_count, warp_count, *arguments)
 
 
-def _emit_lines(builder: KernelBuilder, text: str) -> None:
-    for line in text.strip("\n").splitlines():
-        builder.emit_line(line)
-
-
 def _open_row_loop(builder: KernelBuilder, program: Program, loop: _RowLoop) -> str:
     """Open the loop over the tiles of this block's row, and return the name of a tile's values.
 
     It defines `block`, `column` and the mask `is_active`. The caller decrements `builder.indent`.
     """
-    builder.add_integer("row_count")
-    builder.add_integer("column_count")
+    builder.add_arguments(integers="row_count column_count")
     builder.emit_line("block = tl.program_id(0).to(tl.int64)")
     builder.emit_line("batch, row = block // row_count, block % row_count")
     operands = [f"operand{i}" for i in range(len(program.input_field_counts))]
@@ -134,22 +128,15 @@ def _build_values_kernel(program: Program, loop: _RowLoop) -> Any:
 def _build_top_k_kernel(program: Program, loop: _RowLoop, capacity: int) -> Any:
     """The k best so far are a sorted vector. A tile inserts its maximum while that is better."""
     builder = KernelBuilder(loop.dtype)
-    builder.add_pointer("values")
-    builder.add_pointer("indices")
-    builder.add_integer("k")
-    _emit_lines(
-        builder,
-        f"""
+    builder.add_arguments("values indices", "k")
+    builder.emit_line(f"""
 slot = tl.arange(0, {capacity})
 top_values = tl.full([{capacity}], float('-inf'), {builder.float_type})
 top_indices = tl.full([{capacity}], -1, tl.int64)
 worst = tl.max(top_values)
-""",
-    )
+""")
     value = _open_row_loop(builder, program, loop)
-    _emit_lines(
-        builder,
-        f"""
+    builder.emit_line(f"""
 pending = tl.where(is_active & ({value} > worst), {value}, float('-inf'))
 best = tl.max(pending)
 while best > worst:
@@ -161,8 +148,7 @@ while best > worst:
     worst = tl.max(tl.where(slot == k - 1, top_values, float('-inf')))
     pending = tl.where(column == best_column, float('-inf'), pending)
     best = tl.max(pending)
-""",
-    )
+""")
     builder.indent -= 1
     builder.emit_line("tl.store(values + block * k + slot, top_values, slot < k)")
     builder.emit_line("tl.store(indices + block * k + slot, top_indices, slot < k)")
@@ -188,11 +174,8 @@ def _build_solver_kernel(size: int) -> Any:
     A matched row's dual variable is implicit: its cost minus its column's dual.
     """
     builder = KernelBuilder(torch.float64)
-    for name in "costs", "valid", "result":
-        builder.add_pointer(name)
-    builder.add_integer("height")
-    builder.add_integer("width")
-    _emit_lines(builder, _SOLVER_SOURCE.format(size=size, max_cost=MAX_COST))
+    builder.add_arguments("costs valid result", "height width")
+    builder.emit_line(_SOLVER_SOURCE.format(size=size, max_cost=MAX_COST))
     return builder.load_kernel()
 
 
@@ -220,7 +203,7 @@ while new_row < {size}:
     new_row = tl.min(tl.where(is_row & (lane > new_row), lane, {size}))
 penalty = 2 * (tl.minimum(valid_count, width) + 1).to(tl.float64) * tl.max(magnitudes) + 1
 
-duals, owners = tl.full([{size}], 0, tl.float64), tl.full([{size}], -1, tl.int32)
+duals, matched_rows = tl.full([{size}], 0, tl.float64), tl.full([{size}], -1, tl.int32)
 new_row = first_row
 while new_row < {size}:
     # Dijkstra's algorithm, from the new row to a free column.
@@ -236,17 +219,19 @@ while new_row < {size}:
         predecessors = tl.where(is_shorter, column, predecessors)
         shortest = tl.min(tl.where(is_open, distances, float('inf')))
         # One reduction selects a free column first, then the lowest, and also yields its row.
-        key = ((owners >= 0).to(tl.int32) * {size} + lane) * (2 * {size}) + owners + 1
+        key = ((matched_rows >= 0).to(tl.int32) * {size} + lane) * (2 * {size}) + matched_rows + 1
         best_key = tl.min(tl.where(is_open & (distances == shortest), key, 4 * {size} * {size}))
         column, row = best_key // (2 * {size}) % {size}, best_key % (2 * {size}) - 1
         is_open &= lane != column
     duals = tl.where(is_column & ~is_open, duals + (distances - shortest), duals)
     while column >= 0:
         previous = tl.sum(tl.where(lane == column, predecessors, 0))
-        owner = tl.where(previous >= 0, tl.sum(tl.where(lane == previous, owners, 0)), new_row)
-        owners = tl.where(lane == column, owner, owners)
+        previous_row = tl.sum(tl.where(lane == previous, matched_rows, 0))
+        path_row = tl.where(previous >= 0, previous_row, new_row)
+        matched_rows = tl.where(lane == column, path_row, matched_rows)
         column = previous
     new_row = tl.min(tl.where(is_row & (lane > new_row), lane, {size}))
-targets, matches = tl.where(is_transposed, lane, owners), tl.where(is_transposed, owners, lane)
-tl.store(result + targets, matches.to(tl.int64), owners >= 0)
+targets = tl.where(is_transposed, lane, matched_rows)
+matches = tl.where(is_transposed, matched_rows, lane)
+tl.store(result + targets, matches.to(tl.int64), matched_rows >= 0)
 """

@@ -56,16 +56,9 @@ def _build_kernel(program: Program, dtype: torch.dtype) -> Any:
     """Test each tile of candidates against the kept shapes and then itself, and append the rest."""
     builder = KernelBuilder(dtype)
     tile_size = 64 if len(program.steps) < 300 else 32  # long programs need more registers
-    for name in _POINTERS.split():
-        builder.add_pointer(name)
-    for name in _INTEGERS.split():
-        builder.add_integer(name)
+    builder.add_arguments(_POINTERS, _INTEGERS)
     threshold = builder.add_float("threshold")
     parameters = [builder.add_float(f"parameter{i}") for i in range(program.parameter_count)]
-
-    def emit_lines(*lines: str) -> None:
-        for line in lines:
-            builder.emit_line(line)
 
     def emit_loads(index: str, mask: str) -> list[str]:
         base = f"image_shapes + {index} * shape_stride"
@@ -80,7 +73,7 @@ def _build_kernel(program: Program, dtype: torch.dtype) -> Any:
         competes = f"({row_label}[:, None] == column_label) | (is_agnostic != 0)"
         return builder.emit_value(f"({value} > {threshold}) & ({competes})")
 
-    emit_lines(
+    builder.emit_line(
         "image = tl.program_id(0).to(tl.int64)",
         "image_shapes = shapes + image * image_stride",
         "output_start = image * max_keep",
@@ -90,7 +83,7 @@ def _build_kernel(program: Program, dtype: torch.dtype) -> Any:
         "while (start < candidate_count) & (count < max_keep):",
     )
     builder.indent += 1
-    emit_lines(
+    builder.emit_line(
         "position = image * candidate_count + start + lane",
         "key = tl.load(keys + position, start + lane < candidate_count, float('nan'))",
         "is_candidate = key == key",
@@ -103,27 +96,27 @@ def _build_kernel(program: Program, dtype: torch.dtype) -> Any:
     is_finite = " & ".join(f"(tl.abs({x}) < float('inf'))" for x in fields)
     # Triton 3.6 fails to compile if these are expanded both inside the inner loop and after it.
     columns = [builder.emit_value(f"{x}[None, :]") for x in fields]
-    emit_lines(
+    builder.emit_line(
         "column_label = label[None, :]",
         f"is_alive = is_candidate & {is_finite}",
         "kept_start = tl.full([], 0, tl.int64)",
         "while kept_start < count:",
     )
     builder.indent += 1
-    emit_lines(
+    builder.emit_line(
         "is_stored = kept_start + lane < count",
         "kept_index = tl.load(indices + output_start + kept_start + lane, is_stored, 0)",
         "kept_label = tl.load(labels + output_start + kept_start + lane, is_stored, 0)",
     )
     matrix = emit_suppression(emit_loads("kept_index", "is_stored"), "kept_label", columns)
-    emit_lines(
+    builder.emit_line(
         f"is_alive &= tl.max(({matrix} & is_stored[:, None]).to(tl.int32), 0) == 0",
         f"kept_start += {tile_size}",
     )
     builder.indent -= 1
     matrix = emit_suppression(fields, "label", columns)
     # Cluster-NMS's iteration, whose fixed point is the greedy result.
-    emit_lines(
+    builder.emit_line(
         f"suppresses = {matrix} & (lane[:, None] < lane[None, :])",
         "is_kept = is_alive",
         "change_count = tl.sum(is_alive.to(tl.int32))",
@@ -142,5 +135,5 @@ def _build_kernel(program: Program, dtype: torch.dtype) -> Any:
         "tl.debug_barrier()  # the next tile loads what other threads have just stored",
     )
     builder.indent -= 1
-    emit_lines("tl.store(counts + image, count)")
+    builder.emit_line("tl.store(counts + image, count)")
     return builder.load_kernel()

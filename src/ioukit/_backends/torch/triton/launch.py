@@ -75,9 +75,7 @@ def scale_gradient(gradient: Tensor, upstream: Tensor) -> None:
 @cache
 def _build_scale_kernel() -> Kernel:
     builder = KernelBuilder(torch.float32)
-    builder.add_pointer("gradient")
-    builder.add_pointer("upstream")
-    builder.add_integer("count")
+    builder.add_arguments("gradient upstream", "count")
     builder.emit_line("scale = tl.load(upstream)")
     with builder.emit_block("if scale != 1"):
         builder.emit_line(f"start = tl.program_id(0).to(tl.int64) * {_SCALE_SIZE}")

@@ -73,14 +73,11 @@ class _MatrixEmitter:
 
     def emit_kernel(self, is_aligned: bool) -> Kernel:
         builder, fast_path = self._builder, self._fast_path
-        builder.add_pointer("a")
-        builder.add_pointer("b")
+        builder.add_arguments("a b")
         builder.add_pointer("result", is_aligned)
-        for name in "row_count", "column_count", "block_rows":
-            builder.add_integer(name)
+        builder.add_arguments(integers="row_count column_count block_rows")
         for x in "ab":
-            for name in "batch_stride", "stride", "field_stride":
-                builder.add_integer(f"{x}_{name}")
+            builder.add_arguments(integers=f"{x}_batch_stride {x}_stride {x}_field_stride")
         names = {x: builder.add_float(f"parameter{x.payload}") for x in self._graph.parameters}
         self._emit_block_origin(VECTOR_SIZE if is_aligned else 1)
         # Lanes past the end repeat the last shape, so that they do not fail the guards.

@@ -75,10 +75,7 @@ def suppress_greedily(
 
 def _make_builder(dtype: torch.dtype) -> KernelBuilder:
     builder = KernelBuilder(dtype)
-    for name in "shapes", "order", "kept", "workspace":
-        builder.add_pointer(name)
-    for name in "stride", "field_stride", "count", "start", "size":
-        builder.add_integer(name)
+    builder.add_arguments("shapes order kept workspace", "stride field_stride count start size")
     return builder
 
 
@@ -88,8 +85,7 @@ class _Comparison:
     def __init__(self, program: Program, dtype: torch.dtype, has_groups: bool, tile: Tile) -> None:
         self.builder = builder = _make_builder(dtype)
         self._program, self._has_groups = program, has_groups
-        builder.add_pointer("groups")
-        builder.add_integer("group_stride")
+        builder.add_arguments("groups", "group_stride")
         count = program.parameter_count
         *self._parameters, self._threshold = (
             builder.add_float(f"parameter{i}") for i in range(count + 1)

@@ -57,10 +57,7 @@ def _build_kernel(program: Program, dtype: torch.dtype, block_size: int) -> Kern
     """Each pass over a group decays it by the last selection, and finds the next one."""
     builder, width = KernelBuilder(dtype), program.field_counts[0]
     emit = builder.emit_line
-    for name in "shapes", "scores", "offsets", "results", "maxima":
-        builder.add_pointer(name)
-    for name in "stride", "field_stride", "step_count":
-        builder.add_integer(name)
+    builder.add_arguments("shapes scores offsets results maxima", "stride field_stride step_count")
     min_score = builder.add_float("min_score", "scores.dtype.element_ty")
     parameters = [builder.add_float(f"parameter{i}") for i in range(program.parameter_count)]
     emit("start = tl.load(offsets + tl.program_id(0)).to(tl.int32)")

@@ -92,12 +92,18 @@ class KernelBuilder:
         self._arguments[name] = ": tl.int64"
         return name
 
+    def add_arguments(self, pointers: str = "", integers: str = "") -> None:
+        """Add pointers and then integers, whose names are separated by spaces."""
+        self._arguments |= dict.fromkeys(pointers.split(), "")
+        self._arguments |= dict.fromkeys(integers.split(), ": tl.int64")
+
     def add_float(self, name: str, float_type: str | None = None) -> str:
         self._arguments[name] = ": tl.float64"
         return self.emit_value(f"tl.full([1, 1], {name}, {float_type or self.float_type})")
 
-    def emit_line(self, line: str) -> None:
-        self._lines.append("    " * self.indent + line)
+    def emit_line(self, *lines: str) -> None:
+        """Emit lines at the current indentation. A string may hold several."""
+        self._lines += ["    " * self.indent + x for text in lines for x in text.splitlines()]
 
     def emit_value(self, expression: str) -> str:
         name = f"v{len(self._lines)}"
@@ -142,36 +148,20 @@ class KernelBuilder:
         self, program: Program, inputs: Sequence[Sequence[str]], parameters: Sequence[str]
     ) -> list[list[str]]:
         """Emit a program's steps, given the names of its leaves. Returns its outputs' names."""
-        program = expand_operations(program, self._dtype)
-        if _needs_function(sum(program.input_field_counts), len(program.steps)):
-            graph = program.graph()
-            leaves = zip(
-                chain(*graph.inputs, graph.parameters), chain(*inputs, parameters), strict=True
-            )
-            names = self._emit_function_call(list(chain(*graph.outputs)), dict(leaves))
-            return [[names[x] for x in record] for record in graph.outputs]
+        graph = expand_operations(program, self._dtype).graph()
+        leaves = chain(*graph.inputs, graph.parameters)
+        names = dict(zip(leaves, chain(*inputs, parameters), strict=True))
+        names = self.emit_nodes(list(chain(*graph.outputs)), names)
+        return [[names[x] for x in record] for record in graph.outputs]
 
-        def emit_constant(value: float, is_float64: bool) -> str:
-            return self.emit_value(self._format_constant(value, is_float64))
-
-        def emit_op(op: Op, *args: str) -> str:
-            return self.emit_value(LOWERINGS[op].format(*args))
-
-        return program.replay(inputs, parameters, emit_constant, emit_op)
-
-    def emit_nodes(
-        self,
-        roots: Record,
-        names: Names,
-        lower: Lowering | None = None,
-    ) -> Names:
+    def emit_nodes(self, roots: Record, names: Names, lower: Lowering | None = None) -> Names:
         """Emit the primitive nodes under `roots` that `names` lacks, and return all names.
 
         `lower` may return an expression to use for a node instead of its entry in `LOWERINGS`.
         """
         nodes = sort_topologically(roots, lambda node: () if node in names else node.args)
         if not lower and _needs_function(sum(x.op == Op.INPUT for x in names), len(nodes)):
-            return self._emit_function_call(roots, names)
+            return self._emit_function_call(roots, nodes, names)
         return self._emit_steps(nodes, names, lower)
 
     def _emit_steps(self, nodes: Record, names: Names, lower: Lowering | None = None) -> Names:
@@ -184,9 +174,8 @@ class KernelBuilder:
                 names[node] = self.emit_value((lower and lower(node, names)) or default)
         return names
 
-    def _emit_function_call(self, roots: Record, names: Names) -> Names:
+    def _emit_function_call(self, roots: Record, nodes: Record, names: Names) -> Names:
         """Emit nodes as a function of one element, which Triton's block-level passes skip."""
-        nodes = sort_topologically(roots, lambda node: () if node in names else node.args)
         arguments = {x: f"x{i}" for i, x in enumerate(nodes) if x in names}
         body = copy.copy(self)
         # The interpreter lacks `map_elementwise`, so it runs the function on whole blocks.

@@ -14,8 +14,8 @@ from ioukit._backends.cpu.bound_kernel import (
     set_operand,
 )
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
-from ioukit._backends.cpu.search.assignment.top_k import replace_worst
 from ioukit._backends.cpu.search.indexing import get_work_budget
+from ioukit._backends.cpu.sorting import replace_worst
 from ioukit._backends.protocol import AlignmentRule
 from ioukit._utils.typing import Array
 

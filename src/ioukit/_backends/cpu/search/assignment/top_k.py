@@ -9,6 +9,7 @@ from ioukit._backends.cpu import execution
 from ioukit._backends.cpu.masks.tasks import run_ranges, split_evenly
 from ioukit._backends.cpu.numba_internals import jit, jit_inline
 from ioukit._backends.cpu.search.indexing import BLOCK_SIZE, WORK_BUDGET, estimate_pair_cost
+from ioukit._backends.cpu.sorting import replace_worst
 from ioukit._backends.pairwise import compute_block
 from ioukit._backends.protocol import Query
 from ioukit._graph.program import Program, cache_per_program
@@ -81,26 +82,6 @@ def _skip_chunks(row: Array, start: int, worst: float) -> int:
             break
         start += _CHUNK_SIZE
     return start
-
-
-@jit_inline
-def _is_worse(value: float, index: int, other_value: float, other_index: int) -> bool:
-    return value < other_value or (value == other_value and index > other_index)
-
-
-@jit_inline
-def replace_worst(values: Array, indices: Array, size: int, value: float, index: int) -> None:
-    """Replace the root of a binary heap. The root has the lowest value, at its highest index."""
-    parent, child = 0, 1
-    while child < size:
-        right = min(child + 1, size - 1)
-        if _is_worse(values[right], indices[right], values[child], indices[child]):
-            child = right
-        if not _is_worse(values[child], indices[child], value, index):
-            break
-        values[parent], indices[parent] = values[child], indices[child]
-        parent, child = child, 2 * child + 1
-    values[parent], indices[parent] = value, index
 
 
 @jit
