@@ -240,10 +240,8 @@ class WiseIoULoss(_LossModule, FullPrecisionModule):
                 mean = self._compute_updated_mean(mean, *sums.unbind())
                 buffer.copy_(mean)
             operands.append(backend.cast(mean, operands[0].dtype))
-            program, parameters = (
-                _get_device_loss_program(self.version, fmt.name, weighted),
-                options,
-            )
+            program = _get_device_loss_program(self.version, fmt.name, weighted)
+            parameters = options
         loss = compute_reduced_loss(
             backend, program, operands, parameters, shape, self.reduction, normalizer
         )

@@ -27,10 +27,8 @@ def log(eps: float, x: Scalar) -> Scalar:
     """ln x = e ln 2 + 2 atanh((m - 1)/(m + 1)), for x = m 2^e with m near 1."""
     mantissa, exponent = apply(Op.MANTISSA, x), apply(Op.EXPONENT, x)
     is_high = mantissa > math.sqrt(2)
-    mantissa, exponent = (
-        where(is_high, 0.5 * mantissa, mantissa),
-        where(is_high, exponent + 1, exponent),
-    )
+    mantissa = where(is_high, 0.5 * mantissa, mantissa)
+    exponent = where(is_high, exponent + 1, exponent)
     t = divide(mantissa - 1, mantissa + 1)
     return exponent * math.log(2) + 2 * _sum_odd_series(t, 1, _TAN_PI_8**2, eps)
 

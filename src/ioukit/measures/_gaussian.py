@@ -260,10 +260,8 @@ def _compute_wasserstein_squared(a: Shape, b: Shape) -> Scalar:
         a_long, b_long = (stop_gradient(maximum(*x)) for x in (pair.a_sides, pair.b_sides))
         p, q = (ratio(side, a_long) for side in pair.a_sides)
         r, s = (ratio(side, b_long) for side in pair.b_sides)
-        aligned, rotated = (
-            p * r + q * s,
-            pair.sin_squared * _compute_anisotropy(p, q) * _compute_anisotropy(r, s),
-        )
+        aligned = p * r + q * s
+        rotated = pair.sin_squared * _compute_anisotropy(p, q) * _compute_anisotropy(r, s)
         rotation_term = 2 * ratio(rotated, aligned + sqrt(aligned**2 - rotated))
         shape = never_below(capped(shape) + a_long * (b_long * rotation_term), 0)
     return capped(centre_distance_squared(a, b) + 0.25 * shape)

@@ -50,10 +50,8 @@ def pair(
     shape_format = get_format(fmt, "plot.pair", a)
     if view not in _VIEWS:
         raise make_choice_error("view", view, _VIEWS)
-    a, b = (
-        _comparison.validate_single_shape(a, "a", shape_format),
-        _comparison.validate_single_shape(b, "b", shape_format),
-    )
+    a = _comparison.validate_single_shape(a, "a", shape_format)
+    b = _comparison.validate_single_shape(b, "b", shape_format)
     ax = _style.get_axes(ax)
     if shape_format.dimensions == 1:
         _draw_intervals(ax, a, b, "Position")

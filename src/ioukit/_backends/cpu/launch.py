@@ -197,10 +197,8 @@ def _run_kernel(
     runner: thread_pool.NativeRunner,
 ) -> None:
     """`repeats` is about how often a step runs for one element."""
-    kernel, work = (
-        get_kernel(program, spec),
-        element_count * repeats * _get_element_work(program, spec),
-    )
+    kernel = get_kernel(program, spec)
+    work = element_count * repeats * _get_element_work(program, spec)
     task_work, max_call_work = (50, 200_000) if SWITCH.small_tasks else (_TASK_WORK, _MAX_CALL_WORK)
     if work <= 2 * task_work:
         if program.list_inputs:

@@ -73,10 +73,8 @@ def assign_anchors(
     grid = PairGrid(program, parameters, shape, (*operands, scores[:, None]), labels[..., None])
     _, selected_anchors = _select_top_k(grid._replace(row_mask=valid, field=_ALIGNMENT), rule.top_k)
     # Slot 0 receives each selection of index -1.
-    slots, selecting_targets = (
-        selected_anchors.flatten(1) + 1,
-        torch.arange(target_count, device=pred.device),
-    )
+    slots = selected_anchors.flatten(1) + 1
+    selecting_targets = torch.arange(target_count, device=pred.device)
     selecting_targets = selecting_targets[:, None].expand_as(selected_anchors).flatten(1)
     unselected = slots.new_full((batch_size, anchor_count + 1), -1)
     first, last = (

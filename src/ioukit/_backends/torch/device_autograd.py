@@ -92,10 +92,8 @@ def run_job(job: Job, operands: Sequence[Tensor], output: Output = "elementwise"
 def compute_sum(job: Job, operands: Sequence[Tensor], divisor: Tensor | float) -> Tensor:
     """The sum of the outputs divided by `divisor`, which the same kernel applies."""
     if isinstance(divisor, Tensor):
-        job, operands = (
-            job._replace(program=_divide_program(job.program, True)),
-            [*operands, divisor],
-        )
+        job = job._replace(program=_divide_program(job.program, True))
+        operands = [*operands, divisor]
     else:
         job = Job(_divide_program(job.program, False), (*job.parameters, float(divisor)), job.shape)
     return run_job(job, operands, "sum")

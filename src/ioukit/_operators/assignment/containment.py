@@ -45,10 +45,8 @@ def contains_points(
     batch_shape = get_batch_shape(
         shapes=(shapes, shape_format.element_ndim + 1), points=(points, 2)
     )
-    program, fields = (
-        _get_containment_program(shape_format.name),
-        (slice(None),) * shape_format.element_ndim,
-    )
+    program = _get_containment_program(shape_format.name)
+    fields = (slice(None),) * shape_format.element_ndim
     points = shape_format.convert_points(backend.xp, points)
     points = points[..., None, :, :] if shape_format.dimensions > 1 else points[..., None, :, 0]
 

@@ -176,10 +176,8 @@ class Operand:
         with v.for_range(count) as lane, v.for_range(self.list_length) as item:
             start = v.offset(address, lane, self.strides[abi.COLUMNS])
             for field, table in enumerate(tables):
-                value, target = (
-                    table.read_lane(item, lane),
-                    self._get_list_field(start, item, field),
-                )
+                value = table.read_lane(item, lane)
+                target = self._get_list_field(start, item, field)
                 if is_summed:
                     float64 = FLOAT_TYPES[8]
                     value = v.fadd(v.load_at(target, float64), v.fpext(value, float64))

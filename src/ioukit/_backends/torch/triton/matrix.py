@@ -61,11 +61,9 @@ def _analyze_ranges(graph: Graph, fast_path: FastPath, dtype: torch.dtype) -> Ra
 
 class _MatrixEmitter:
     def __init__(self, program: Program, dtype: torch.dtype, tile: Tile) -> None:
-        self._builder, self._tile, self._is_float32 = (
-            KernelBuilder(dtype),
-            tile,
-            dtype.itemsize == 4,
-        )
+        self._builder = KernelBuilder(dtype)
+        self._tile = tile
+        self._is_float32 = dtype.itemsize == 4
         self._graph, self._fast_path = specialize(program, get_numpy_dtype(dtype))
         if self._fast_path:
             self._sources = find_sources(self._fast_path.outputs[0])

@@ -38,10 +38,8 @@ def match_targets(
     query_count, row_labels = pred.shape[1], labels[valid]
     row_problems, row_targets = np.ascontiguousarray(np.nonzero(valid))
     offsets = np.concatenate([[0], valid.sum(1).cumsum()])
-    row_step, matches = (
-        get_work_budget() // (query_count * pair_cost) + 1,
-        np.empty_like(row_labels),
-    )
+    row_step = get_work_budget() // (query_count * pair_cost) + 1
+    matches = np.empty_like(row_labels)
 
     def match_problems(first: int, last: int) -> None:
         rows = slice(offsets[first], offsets[last])

@@ -54,10 +54,8 @@ def assign_anchors(
         )
         operands = chunk[0], target[i, :1], *chunk[1:]
         kernel = bind_kernel(rule.program, rule.parameters, Loop.ELEMENTWISE, operands)
-        target_indices, metrics = (
-            np.full((2, anchor_count), -1),
-            np.empty((2, anchor_count, 2), dtype),
-        )
+        target_indices = np.full((2, anchor_count), -1)
+        metrics = np.empty((2, anchor_count, 2), dtype)
         heap = np.empty(rule.top_k, dtype), np.empty(rule.top_k, np.int64)
         candidates = np.empty(anchor_count + 1, np.int64), np.empty(anchor_count, dtype)
         anchor_data = pred[i], scores[i], points, block_bounds
