@@ -1,7 +1,6 @@
 """The registry of back ends, which run programs on arrays. `protocol.py` is their interface."""
 
 import sys
-from collections.abc import Callable
 
 import numpy as np
 

@@ -18,7 +18,7 @@ from ioukit._measure.definition import FunctionDefinition
 from ioukit._measure.modifiers import MODIFIERS, ModifiedMeasure, Modifier
 from ioukit._measure.programs import mark_constant
 from ioukit._measure.registry import USER_MEASURES, get_registered_measures
-from ioukit._migrations.states import upgrade_parameter_values
+from ioukit._migrations.measures import upgrade_parameter_values
 from ioukit._utils.names import make_choice_error
 
 _VERSION = 2
