@@ -503,3 +503,30 @@ def test_an_exported_program_runs_in_another_process(tmp_path):
 def test_bad_arguments(function, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         function(**{"boxes": SQUARE, "scores": [1]} | options)
+
+
+@pytest.mark.parametrize(
+    ("name", "decay"),
+    [
+        *[("threshold", x) for x in ("gaussian", "matrix", "matrix_linear")],
+        *[("sigma", x) for x in ("linear", "matrix_linear")],
+    ],
+)
+def test_soft_nms_refuses_an_option_that_its_decay_does_not_read(name, decay):
+    with pytest.raises(ValueError, match=f"{name} applies only to .*; got decay='{decay}'"):
+        ik.soft_nms(SQUARE, [1], decay=decay, **{name: 0.5})
+
+
+@pytest.mark.parametrize("max_keep", [None, 40, 150])
+@pytest.mark.parametrize("group_count", [1, 3])
+def test_clustered_candidates_give_the_greedy_result(group_count, max_keep):
+    rng = np.random.default_rng(0)
+    boxes = rng.integers(0, 10, (1500, 1)) * 30 + rng.normal([0, 0, 50, 50], 2.5, (1500, 4))
+    score, groups = rng.random(1500), rng.integers(0, group_count, 1500)
+    suppresses, expected = (ik.iou.pairwise(boxes, boxes) > 0.75) & (groups[:, None] == groups), []
+    for index in np.argsort(-score):
+        if not suppresses[expected, index].any():
+            expected.append(index)
+    assert_array_equal(
+        ik.nms(boxes, score, 0.75, groups=groups, max_keep=max_keep), expected[:max_keep]
+    )

@@ -156,5 +156,5 @@ def sort_by_updated_score(searcher: Searcher, order: Any, scores: Any, min_score
     return by_index[searcher.sort_by_score(scores[by_index, None], scores[by_index], min_score)]
 
 
-def enumerate_positions(searcher: Searcher, order: Any) -> Any:
-    return searcher.xp.arange(len(order), dtype=order.dtype, device=order.device)
+def enumerate_positions(searcher: Searcher, items: Any) -> Any:
+    return searcher.xp.arange(len(items), device=items.device)

@@ -17,11 +17,7 @@ from ioukit._operators.nms.detections import (
 )
 from ioukit._operators.nms.export import check_not_exporting
 from ioukit._utils.names import make_choice_error
-from ioukit._utils.typing import (
-    ArrayLike,
-    Result,
-    Shapes,
-)
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 from ioukit._utils.validation import validate_number
 from ioukit.parts import exp, maximum, ratio, where
 
@@ -32,10 +28,10 @@ _DECAYS = get_args(Decay)
 def soft_nms(
     boxes: Shapes[Result],
     scores: ArrayLike,
-    threshold: float = 0.3,
+    threshold: float | None = None,
     *,
     decay: Decay = "gaussian",
-    sigma: float = 0.5,
+    sigma: float | None = None,
     groups: ArrayLike | None = None,
     measure: Measure | str | None = None,
     fmt: AnyFormatName = "xyxy",
@@ -49,12 +45,13 @@ def soft_nms(
     Args:
         boxes: (N, 4), or N shapes in another format, such as (N, H, W) for "mask".
         scores: (N,). A negative score that `min_score` does not drop is an error.
-        threshold: The highest m that causes no decay. Only `decay="linear"` reads it.
+        threshold: For `decay="linear"` only, the highest m that causes no decay. The default is
+            0.3.
         decay: "gaussian" and "linear" repeatedly select the highest remaining score, and multiply
             the others by exp(-m² / sigma), or by 1 - m where m > threshold. "matrix" and
             "matrix_linear" apply, all at once, each box's lowest such factor, divided by that of
             the box that causes it.
-        sigma: The divisor in the Gaussian decays.
+        sigma: For "gaussian" and "matrix" only, the divisor. The default is 0.5.
         groups: (N,) numbers or strings. Only boxes with equal labels affect each other.
         measure: The measure of overlap, or its name. The default is IoU, or OKS for poses.
         fmt: The format of `boxes`.
@@ -70,12 +67,17 @@ def soft_nms(
     """
     if decay not in _DECAYS:
         raise make_choice_error("decay", decay, _DECAYS)
+    if threshold is not None and decay != "linear":
+        raise ValueError(f"threshold applies only to decay='linear'; got decay={decay!r}")
+    if sigma is not None and decay.endswith("linear"):
+        raise ValueError(f"sigma applies only to decay='gaussian' or 'matrix'; got decay={decay!r}")
+    threshold = 0.3 if threshold is None else threshold
     check_not_exporting(boxes, "soft_nms")
     options = validate_options("soft_nms", boxes, measure, fmt, threshold, min_score, max_keep)
     min_decayed_score = (
         0.0 if min_score is None else validate_number(min_score, "min_score", minimum=0)
     )
-    sigma = validate_number(sigma, "sigma", minimum=1e-6)
+    sigma = validate_number(0.5 if sigma is None else sigma, "sigma", minimum=1e-6)
     detections = validate_detections(boxes, scores, groups, options.fmt)
     query = options.make_query(max(options.threshold, 0.0) if decay == "linear" else 0.0)
     searcher, (boxes, scores, groups) = detections.prepare_search()
@@ -85,18 +87,10 @@ def soft_nms(
         check_nonnegative_scores(scores, order, "soft_nms")
     if decay.startswith("matrix"):
         groups, scores = None if groups is None else groups[order], scores[order]
-        scores = scores * _compute_matrix_decay(
-            searcher,
-            query,
-            boxes[order],
-            scores,
-            groups,
-            order,
-            sigma if decay == "matrix" else None,
-        )
-        positions = sort_by_updated_score(searcher, order, scores, min_decayed_score)[
-            : options.max_keep
-        ]
+        divisor = sigma if decay == "matrix" else None
+        scores *= _compute_matrix_decay(searcher, query, boxes[order], scores, groups, divisor)
+        positions = sort_by_updated_score(searcher, order, scores, min_decayed_score)
+        positions = positions[: options.max_keep]
         kept, scores = order[positions], scores[positions]
     else:
         query = query._replace(
@@ -126,16 +120,10 @@ def _get_decay_program(measure: Program, is_linear: bool) -> Program:
 
 
 def _compute_matrix_decay(
-    searcher: Searcher,
-    query: Query,
-    boxes: Any,
-    scores: Any,
-    groups: Any,
-    order: Any,
-    sigma: float | None,
+    searcher: Searcher, query: Query, boxes: Any, scores: Any, groups: Any, sigma: float | None
 ) -> Any:
-    """Matrix NMS's factors, for arrays sorted by `order`. They are linear if `sigma` is None."""
-    xp, all_rows = searcher.xp, enumerate_positions(searcher, order)
+    """Matrix NMS's factors, for arrays sorted by score. They are linear if `sigma` is None."""
+    xp, all_rows = searcher.xp, enumerate_positions(searcher, scores)
     max_overlaps, factors = xp.zeros_like(scores), xp.ones_like(scores)
     for _, columns, m in find_lower_scoring_overlaps(searcher, query, boxes, groups, all_rows):
         searcher.backend.scatter_reduce("amax", max_overlaps, columns, m)
