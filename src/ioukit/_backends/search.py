@@ -51,21 +51,26 @@ class Searcher:
         self, query: Query, shapes: Any, order: Any, groups: Any, max_count: int
     ) -> Any:
         """Return the first `max_count` indices in `order` that no earlier kept shape suppresses."""
-
-        def test_pairs(rows: Any, columns: Any) -> Any:
-            passes = self.compute_block(query, shapes[rows], shapes[columns]) > query.threshold
-            return passes if groups is None else passes & (groups[rows, None] == groups[columns])
-
         xp, kept, block_size = self.xp, order[:0], choose_size(self.nms_block_size, small=16)
         while len(order) and len(kept) < max_count:
             block, order = order[:block_size], order[block_size:]
-            is_kept = self.suppress_block(self.backend.to_numpy(test_pairs(block, block)))
+            suppresses = self._test_pairs(query, shapes, groups, block, block)
+            is_kept = self.suppress_block(self.backend.to_numpy(suppresses))
             block = block[xp.asarray(is_kept, device=block.device)]
             kept = xp.concat([kept, block])
             if len(order) and len(kept) < max_count:
-                chunks = [order[x] for x in self.split_rows(len(order), len(block))]
-                order = xp.concat([x[~test_pairs(block, x).any(0)] for x in chunks])
+                order = self.drop_suppressed(query, shapes, groups, block, order)
         return kept[:max_count]
+
+    def drop_suppressed(self, query: Query, shapes: Any, groups: Any, kept: Any, order: Any) -> Any:
+        """Return the indices in `order` that no shape in `kept` suppresses."""
+        test_pairs = partial(self._test_pairs, query, shapes, groups, kept)
+        chunks = [order[x] for x in self.split_rows(len(order), len(kept))]
+        return self.xp.concat([x[~test_pairs(x).any(0)] for x in chunks])
+
+    def _test_pairs(self, query: Query, shapes: Any, groups: Any, rows: Any, columns: Any) -> Any:
+        passes = self.compute_block(query, shapes[rows], shapes[columns]) > query.threshold
+        return passes if groups is None else passes & (groups[rows, None] == groups[columns])
 
     def suppress_block(self, suppresses: Any) -> Any:
         """Return the mask that greedy NMS keeps, given whether each shape suppresses each other."""
@@ -168,10 +173,15 @@ class Searcher:
 
     def list_pairs(self, query: Query, a: Any, b: Any, groups: Sequence[Any] = ()) -> list[Any]:
         """Return the rows, columns and values of all of `find_pairs`, in no particular order."""
+        batches = list(self.find_pairs(query, a, b, groups))
+        if len(batches) == 1:
+            return list(batches[0])
         no_values = a[:0].reshape(0)
         no_indices = self.xp.zeros_like(no_values, dtype=self.xp.int64)
-        batches = [(no_indices, no_indices, no_values), *self.find_pairs(query, a, b, groups)]
-        return [self.xp.concat(x) for x in zip(*batches, strict=True)]
+        return [
+            self.xp.concat(x)
+            for x in zip((no_indices, no_indices, no_values), *batches, strict=True)
+        ]
 
     def find_top_k(self, query: Query, a: Any, b: Any, k: int) -> tuple[Any, Any]:
         """Apply `select_top_k` to the matrices of (B, N) and (B, M) elements."""

@@ -18,6 +18,9 @@ from ioukit._utils.typing import Array
 
 # Costs are in program steps of a matrix.
 _TREE_SETUP_COST, _TREE_COST_PER_SHAPE = 15_000_000, 50_000
+_PREFIX_LENGTH = 256
+_MAX_BLOCK_STEPS = 400
+"""For a longer program, the tree is faster than a block of the matrix."""
 _MAX_IMAGE_COST = 10**10
 """A longer image takes seconds, and only the main thread stops at a KeyboardInterrupt."""
 _MIN_PARALLEL_SCORES = 2**14
@@ -48,14 +51,26 @@ class HostSearcher(Searcher):
     def suppress_greedily(
         self, query: Query, shapes: Array, order: Array, groups: Any, max_count: int
     ) -> Any:
-        # The result for a prefix of `order` does not depend on the rest, and may be long enough.
-        if len(order) > max(8 * max_count, 256):
-            prefix = order[: len(order) // 4]
-            kept = self.suppress_greedily(query, shapes, prefix, groups, max_count)
+        # The result for a prefix of `order` does not depend on the rest. It may be long enough, or
+        # so short that the shapes are clustered, and one block then drops most of the rest.
+        may_suffice = len(order) > max(8 * max_count, _PREFIX_LENGTH)
+        is_cheap = query.program.step_count < _MAX_BLOCK_STEPS and not query.program.has_lists
+        if may_suffice or (is_cheap and len(order) > 4 * _PREFIX_LENGTH):
+            length = len(order) // 4 if may_suffice else _PREFIX_LENGTH
+            kept = self.suppress_greedily(query, shapes, order[:length], groups, max_count)
             if len(kept) == max_count:
                 return kept
+            if is_cheap and len(kept) <= min(length // 3, _PREFIX_LENGTH):
+                order = self.drop_suppressed(query, shapes, groups, kept, order[length:])
+                rest = self._suppress_all(query, shapes, order, groups, max_count - len(kept))
+                return np.concat([kept, rest])
+        return self._suppress_all(query, shapes, order, groups, max_count)
+
+    def _suppress_all(
+        self, query: Query, shapes: Array, order: Array, groups: Any, max_count: int
+    ) -> Any:
         if plans.is_supported("nms", query.program, [order]):
-            ranks = np.arange(len(order), 0, -1, shapes.dtype)
+            ranks = np.arange(len(order), 0, -1, dtype=shapes.dtype)
             arrays = shapes.take(order, 0), ranks, None if groups is None else groups[order]
             if (kept := _run_llvm_loop(query, *arrays, -math.inf, max_count)) is not None:
                 return order[kept]
