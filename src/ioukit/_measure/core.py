@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, cast, overload
 
 from ioukit._backends import get_backend
 from ioukit._backends.numpy import write_pairwise
@@ -23,13 +23,7 @@ from ioukit._measure.direction import check_direction
 from ioukit._measure.parameters import Values, format_parameters
 from ioukit._measure.plans import PlanCache
 from ioukit._measure.programs import Formula, get_gradient_program, get_pair_program
-from ioukit._utils.typing import (
-    Array,
-    ArrayLike,
-    Result,
-    Shapes,
-    ShapesLike,
-)
+from ioukit._utils.typing import Array, ArrayLike, Result, Shapes, ShapesLike
 
 Mode = Literal["linear", "square", "log"]
 Reduction = Literal["mean", "sum", "none"]
@@ -193,7 +187,7 @@ class Measure:
         get_shape = partial(validation.get_matrix_shape, a, b, shape_format)
         if out is not None:
             validation.check_output(out, a, get_shape(), dtype)
-            return write_pairwise(program, a, b, self._parameters, out)
+            return cast("Result", write_pairwise(program, a, b, self._parameters, out))
         self._plans.add_for_pair(fmt, "matrix", program, arguments, (a, b), self._parameters)
         result = compute_pairwise(backend, program, a, b, self._parameters, dtype, get_shape)
         return backend.cast(result, dtype)

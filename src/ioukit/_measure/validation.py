@@ -20,14 +20,18 @@ _TORCHVISION_FORMATS = {
 def validate_shapes(backend: Backend, x: Any, name: str, fmt: Format, like: Any = None) -> Any:
     """Return x as an array of shapes in a format."""
     x = backend.as_array(x, name, like)
+    check_declared_format(x, name, fmt.name)
+    return fmt.validate_layout(x, name)
+
+
+def check_declared_format(x: Any, name: str, format_name: str) -> None:
     declared = getattr(x, "format", None)  # torchvision's `BoundingBoxes` have one
-    if declared and (equivalent := _TORCHVISION_FORMATS.get(declared.name)) != fmt.name:
+    if declared and (equivalent := _TORCHVISION_FORMATS.get(declared.name)) != format_name:
         hint = "Convert them to CXCYWHR, and use 'cxcywh_deg_ccw'"
         raise ValueError(
-            f"{name} holds boxes in format {declared.name}, but fmt is {fmt.name!r}. "
+            f"{name} holds boxes in format {declared.name}, but fmt is {format_name!r}. "
             + (f"Use {equivalent!r}" if equivalent else hint)
         )
-    return fmt.validate_layout(x, name)
 
 
 def broadcast_shapes(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -19,13 +19,7 @@ from ioukit._graph.scalar import upcast
 from ioukit._measure import validation
 from ioukit._measure.plans import PlanCache
 from ioukit._operators.masks import compute_mask_boxes, convert_masks
-from ioukit._utils.typing import (
-    Array,
-    Result,
-    RunLengthsLike,
-    Shapes,
-    ShapesLike,
-)
+from ioukit._utils.typing import Array, Result, RunLengthsLike, Shapes, ShapesLike
 
 _PLANS = PlanCache()
 _MIN_CALIPER_VERTICES = 64

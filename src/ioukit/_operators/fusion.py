@@ -180,35 +180,36 @@ def fuse_boxes(
     )
     boxes, _, box_dtype = backend.promote_types(boxes, boxes)
     scores, _, score_dtype = backend.promote_types(scores, scores)
-    boxes, scores = np.ascontiguousarray(backend.to_numpy(boxes), float), backend.to_numpy(scores)
-    _check_scores(scores, counts)
-    weighted_scores, total_weight = scores, float(model_count)
+    host_boxes = np.ascontiguousarray(backend.to_numpy(boxes), float)
+    host_scores = backend.to_numpy(scores)
+    _check_scores(host_scores, counts)
+    weighted_scores, total_weight = host_scores, float(model_count)
     if weights is not None:
         weights = _validate_weights(weights, model_count)
         # The sort omits NaN scores, which removes the boxes of a model with weight 0.
-        weighted_scores = scores * np.array([x or math.nan for x in weights]).repeat(counts)
+        weighted_scores = host_scores * np.array([x or math.nan for x in weights]).repeat(counts)
         model_count, total_weight = sum(map(bool, weights)), sum(weights)
     labels = None if groups is None else backend.to_numpy(groups)
     assert options.fmt.box_layout is not None
-    boxes, (totals, sizes, best_scores), indices = host.cluster_boxes(
+    means, (totals, sizes, best_scores), indices = host.cluster_boxes(
         _make_fusion_query(options),
-        boxes,
+        host_boxes,
         weighted_scores,
-        scores,
-        host.argsort_descending(weighted_scores, rows=boxes),
+        host_scores,
+        host.argsort_descending(weighted_scores, rows=host_boxes),
         labels,
         options.fmt.box_layout,
     )
-    scores = totals / np.maximum(sizes, model_count) * (model_count / total_weight)
-    scores = np.minimum(scores, best_scores)
-    order = (-scores).argsort(kind="stable")
+    fused_scores = totals / np.maximum(sizes, model_count) * (model_count / total_weight)
+    fused_scores = np.minimum(fused_scores, best_scores)
+    order = (-fused_scores).argsort(kind="stable")
     codes = np.zeros(len(order), np.int64) if labels is None else labels[indices[order]]
     labels = _wrap_result(
         backend, codes, like, backend.xp.int64 if groups is None else groups.dtype
     )
     return (
-        _wrap_result(backend, boxes.take(order, 0), like, box_dtype),
-        _wrap_result(backend, scores[order], like, score_dtype),
+        _wrap_result(backend, means.take(order, 0), like, box_dtype),
+        _wrap_result(backend, fused_scores[order], like, score_dtype),
         labels if strings is None else np.array(strings, str)[codes],
     )
 

@@ -19,7 +19,7 @@ AREA_FRACTION = 0.53
 
 
 def make_poses(
-    keypoints: Shapes[Result], *, boxes: ArrayLike | None = None, areas: ArrayLike | None = None
+    keypoints: Shapes[Result], *, boxes: ArrayLike | None = None, areas: Any = None
 ) -> Result:
     """Combine keypoints with their objects' boxes and areas, for `fmt="pose"`. Differentiable.
 

@@ -141,7 +141,8 @@ def _find_boundaries(backend: Backend, masks: Any) -> Array:
     previous ^= masks
     indices = backend.to_numpy(backend.xp.where(previous.reshape(-1))[0])
     mask, row, column = np.unravel_index(indices, tuple(masks.shape))
-    return np.sort((mask << INDEX_SHIFT) + column * masks.shape[1] + row)
+    keys: Array = (mask << INDEX_SHIFT) + column * masks.shape[1] + row
+    return np.sort(keys)
 
 
 def _binarize(backend: Backend, masks: Any, name: str) -> Any:

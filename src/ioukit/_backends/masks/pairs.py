@@ -22,7 +22,12 @@ class MaskPairs(ABC):
     """Counts the pixels of two batches of masks, in the working dtype."""
 
     def __init__(
-        self, backend: Backend, shapes: Shapes, samples: Any, masks: Any, names: tuple[str, str]
+        self,
+        backend: Backend,
+        shapes: Shapes,
+        samples: Any,
+        masks: tuple[Any, Any],
+        names: tuple[str, str],
     ) -> None:
         """Each pair describes both batches. `samples` are arrays with their dtypes and device."""
         sample, _, self.result_dtype = backend.promote_types(*samples)

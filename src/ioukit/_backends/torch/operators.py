@@ -4,6 +4,7 @@ Importing this module registers them. Saved programs hold their schemas, so a sc
 arguments with defaults.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,22 +15,13 @@ from ioukit._backends.protocol import ONNX_SUPPORT, OPERATORS
 _OPTIONS = (
     "float threshold, str measure, float[] parameters, str fmt, float min_score, SymInt max_keep"
 )
-_SCHEMAS = {
-    "nms": f"(Tensor boxes, Tensor scores, Tensor? groups, {_OPTIONS}) -> Tensor",
-    "padded_nms": f"(Tensor boxes, Tensor scores, {_OPTIONS}, bool multi_label, "
-    "bool class_agnostic) -> (Tensor, Tensor, Tensor, Tensor)",
-}
-for _name, _schema in _SCHEMAS.items():
-    torch.library.custom_op(f"ioukit::{_name}", OPERATORS[_name], mutates_args=(), schema=_schema)
 
 
-@torch.library.register_fake("ioukit::nms")
 def _make_fake_nms_result(boxes: Tensor, *arguments: Any) -> Tensor:
     _check_not_exporting()
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
-@torch.library.register_fake("ioukit::padded_nms")
 def _make_fake_padded_nms_result(
     boxes: Tensor, scores: Tensor, *options: Any
 ) -> tuple[Tensor, ...]:
@@ -47,3 +39,22 @@ def _check_not_exporting() -> None:
             "an ExportedProgram holds NMS as a custom operator, which has no ONNX form: pass the "
             f"nn.Module itself to torch.onnx.export. {ONNX_SUPPORT}"
         )
+
+
+def _define_operator(name: str, schema: str, make_fake_result: Callable[..., Any]) -> None:
+    qualified_name, function = f"ioukit::{name}", OPERATORS[name]
+    operator = torch.library.custom_op(qualified_name, function, mutates_args=(), schema=schema)
+    operator.register_fake(make_fake_result)
+
+
+_define_operator(
+    "nms",
+    f"(Tensor boxes, Tensor scores, Tensor? groups, {_OPTIONS}) -> Tensor",
+    _make_fake_nms_result,
+)
+_define_operator(
+    "padded_nms",
+    f"(Tensor boxes, Tensor scores, {_OPTIONS}, bool multi_label, bool class_agnostic) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    _make_fake_padded_nms_result,
+)

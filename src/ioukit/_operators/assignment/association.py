@@ -14,13 +14,7 @@ from ioukit._measure.search_validation import prepare_source
 from ioukit._operators.assignment.validation import validate_measure
 from ioukit._operators.nms.detections import validate_threshold
 from ioukit._utils.switch import choose_spatial_index
-from ioukit._utils.typing import (
-    Array,
-    ArrayLike,
-    Result,
-    Shapes,
-    ShapesLike,
-)
+from ioukit._utils.typing import Array, ArrayLike, Result, Shapes, ShapesLike
 
 _MAX_MATRIX_SIZE, _MAX_POLYGON_MATRIX_SIZE = 2**18, 2**8
 """Larger problems list their pairs above the threshold, which can use the spatial index."""
@@ -60,8 +54,8 @@ def match_boxes(
     threshold = validate_threshold(threshold, measure, finite=True)
     source = prepare_source(a, b, ("a", "b"), shape_format, "N")
     backend, a, b = source.backend, source.a, source.b
-    groups = validate_group_pair(backend, groups, a, b)
-    matching = _solve_matching(source, threshold, groups, measure, shape_format)
+    labels = validate_group_pair(backend, groups, a, b)
+    matching: Any = _solve_matching(source, threshold, labels, measure, shape_format)
     if type(a) is np.ndarray:
         return matching
     first, second, third = (backend.xp.asarray(x, device=a.device) for x in matching)
@@ -77,7 +71,7 @@ def _solve_matching(
     backend, a, b = source.backend, source.a, source.b
     max_size = _MAX_POLYGON_MATRIX_SIZE if fmt.is_list else _MAX_MATRIX_SIZE
     if not (fmt.is_mask or choose_spatial_index(len(a) * len(b) > max_size)):
-        values = measure.pairwise(backend.detach(a), backend.detach(b), fmt=fmt.name)  # type: ignore[call-overload]
+        values = measure.pairwise(backend.detach(a), backend.detach(b), fmt=fmt.name)  # type: ignore[arg-type]
         if groups:
             values = backend.xp.where(groups[0][:, None] == groups[1], values, -math.inf)
         return solver.match_matrix(backend.to_numpy(values), threshold)

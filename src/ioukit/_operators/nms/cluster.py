@@ -20,11 +20,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting
-from ioukit._utils.typing import (
-    ArrayLike,
-    Result,
-    Shapes,
-)
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 from ioukit.measures import diou, iou
 
 # The authors' constants.

@@ -4,10 +4,7 @@ from typing import Any
 
 from ioukit._backends.protocol import OPERATORS
 from ioukit._geometry.formats import AnyFormatName
-from ioukit._measure import (
-    Measure,
-    get_plan_cache,
-)
+from ioukit._measure import Measure, get_plan_cache
 from ioukit._operators.nms.detections import (
     Detections,
     Options,
@@ -16,11 +13,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting, export_nms
-from ioukit._utils.typing import (
-    ArrayLike,
-    Result,
-    Shapes,
-)
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 
 
 def nms(

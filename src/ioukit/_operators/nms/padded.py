@@ -16,11 +16,7 @@ from ioukit._operators.nms.detections import (
     validate_options,
 )
 from ioukit._operators.nms.export import check_not_exporting, export_padded_nms
-from ioukit._utils.typing import (
-    ArrayLike,
-    Result,
-    Shapes,
-)
+from ioukit._utils.typing import ArrayLike, Result, Shapes
 from ioukit._utils.validation import validate_integer
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ioukit._backends import get_backend
 from ioukit._backends.host import jit
+from ioukit._measure.validation import check_declared_format
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, MAX_COORDINATE
 
@@ -68,7 +69,7 @@ def _concatenate_columns(
         if type(boxes) is not array_type:  # torchvision's `BoundingBoxes`, but no masked array
             if array_type is np.ndarray or not isinstance(boxes, array_type):
                 return None
-            backend.check_format(boxes, "boxes", fmt)
+            check_declared_format(boxes, "boxes", fmt)
         if image.keys() != keys or (shape[1:] != (4,) and shape != (0,)):
             return None
         counts.append(shape[0])

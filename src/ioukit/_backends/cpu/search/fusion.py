@@ -76,8 +76,9 @@ def cluster_boxes(
         query.threshold,
         *layout,
         pair_cost,
+        indexing.get_work_budget(),
     )
-    while not _advance_fusion(*arguments, indexing.get_work_budget()):
+    while not _advance_fusion(*arguments):
         pass
     first_slots = first_slots[: state[1]]
     if indices is not None:  # restore the order of descending score across labels
