@@ -67,13 +67,13 @@ def soft_nms(
     """
     if decay not in _DECAYS:
         raise make_choice_error("decay", decay, _DECAYS)
+    max_overlap = 0.3 if threshold is None else threshold
+    check_not_exporting(boxes, "soft_nms")
+    options = validate_options("soft_nms", boxes, measure, fmt, max_overlap, min_score, max_keep)
     if threshold is not None and decay != "linear":
         raise ValueError(f"threshold applies only to decay='linear'; got decay={decay!r}")
     if sigma is not None and decay.endswith("linear"):
         raise ValueError(f"sigma applies only to decay='gaussian' or 'matrix'; got decay={decay!r}")
-    threshold = 0.3 if threshold is None else threshold
-    check_not_exporting(boxes, "soft_nms")
-    options = validate_options("soft_nms", boxes, measure, fmt, threshold, min_score, max_keep)
     min_decayed_score = (
         0.0 if min_score is None else validate_number(min_score, "min_score", minimum=0)
     )
