@@ -1,6 +1,7 @@
 """Bitmaps packed into 64-bit words, and intersected by population count."""
 
 from functools import reduce
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ class PackedMasks(NamedTuple):
 def pack_masks(masks: Array) -> PackedMasks:
     """Pack Boolean or integer masks of shape (..., H, W), in which nonzero is foreground."""
     batch_shape, pixel_count = masks.shape[:-2], masks.shape[-2] * masks.shape[-1]
-    count, block_count = int(np.prod(batch_shape)), pixel_count // 4096 + 1
+    count, block_count = prod(batch_shape), pixel_count // 4096 + 1
     packed = PackedMasks(
         np.empty((count, 64 * block_count), np.int64),
         np.empty((count, block_count), np.int64),
