@@ -39,6 +39,8 @@ def check_{name}(boxes: {boxes}, scores: {scores}) -> None:
     assert_type(ik.iou.best(boxes, boxes), tuple[{result}, {result}])
     assert_type(ik.iou.pairs(boxes, boxes, 0.5), tuple[{result}, {result}, {result}])
     assert_type(ik.nms(boxes, scores, 0.5, measure="diou"), {result})
+    assert_type(ik.fuse_boxes([boxes], [scores])[0], {result})
+    assert_type(ik.padded_nms(boxes, scores).counts, {result})
     assert_type(ik.convert(boxes, "xyxy", "xywh"), {result})
     assert_type(ik.bounding_box(boxes, "polygon", "xyxy"), {result})
 """

@@ -1,5 +1,7 @@
 """NMS on masks, against loops over the whole matrix."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -18,9 +20,12 @@ def get_overlaps(has_groups):
     return compute_reference_matrix(MASKS, MASKS) * (GROUPS[:, None] == GROUPS if has_groups else 1)
 
 
+NMS = partial(ik.nms, threshold=0.2)
+
+
 def call_nms(function, encoding, has_groups, **options):
     groups = encoding.make_array(GROUPS) if has_groups else None
-    arguments = encoding.encode(MASKS), encoding.make_array(SCORES), 0.2
+    arguments = encoding.encode(MASKS), encoding.make_array(SCORES)
     return function(*arguments, groups=groups, fmt=encoding.fmt, **options)
 
 
@@ -31,8 +36,8 @@ def test_greedy_nms(encoding, has_groups):
         if not (overlaps[expected, index] > 0.2).any():
             expected.append(index)
     assert 5 < len(expected) < 35
-    assert encoding.to_numpy(call_nms(ik.nms, encoding, has_groups)).tolist() == expected
-    assert call_nms(ik.nms, encoding, has_groups, max_keep=5).tolist() == expected[:5]
+    assert encoding.to_numpy(call_nms(NMS, encoding, has_groups)).tolist() == expected
+    assert call_nms(NMS, encoding, has_groups, max_keep=5).tolist() == expected[:5]
 
 
 @pytest.mark.parametrize("has_groups", [False, True])
@@ -86,14 +91,16 @@ def test_invalid_arguments_are_named():
 
 @pytest.mark.parametrize("score_penalty", [False, True])
 def test_cluster_nms_returns_the_kept_masks(encoding, score_penalty):
-    expected, expected_scores = call_nms(ik.nms, encoding, True).tolist(), SCORES
+    expected, expected_scores = call_nms(NMS, encoding, True).tolist(), SCORES
     if score_penalty:
         overlaps = np.triu(get_overlaps(True)[ORDER][:, ORDER], 1)[np.isin(ORDER, expected)]
         expected_scores = SCORES * np.exp(-(overlaps**2) / 0.2).prod(0)[ORDER.argsort()]
         expected = [
             i for i in np.argsort(-expected_scores, stable=True) if expected_scores[i] > 0.01
         ]
-    indices, scores, masks = call_nms(ik.cluster_nms, encoding, True, score_penalty=score_penalty)
+    indices, scores, masks = call_nms(
+        ik.cluster_nms, encoding, True, threshold=0.2, score_penalty=score_penalty
+    )
     assert encoding.to_numpy(indices).tolist() == expected
     assert_allclose(encoding.to_numpy(scores), expected_scores[expected])
     masks = ik.convert(masks, "rle", "mask") if encoding.fmt == "rle" else encoding.to_numpy(masks)
