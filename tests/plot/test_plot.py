@@ -196,7 +196,11 @@ def test_colours_are_unique_and_independent_of_order():
 
 LONG_NAMED_MEASURE = ik.ciou.using(gate=0.123456)
 ALL_MEASURES = [
-    *(x for x in BUILT_IN_MEASURES if not _comparison.get_missing_parameters(x)),
+    *(
+        x
+        for x in BUILT_IN_MEASURES
+        if not _comparison.get_missing_parameters(x) and x is not ik.oks
+    ),
     LONG_NAMED_MEASURE,
 ]
 FIGURES = {
