@@ -7,6 +7,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_type_hints
 
@@ -32,19 +33,18 @@ class Option(NamedTuple):
     default: Any = None
 
 
+def _parse_named[T](text: str, parse_value: Callable[[str], T], expected: str) -> dict[str, T]:
+    items = [item.rsplit("=", 1) for item in text.split(",")]
+    with suppress(ValueError):
+        if len(mapping := {name.strip(): parse_value(x) for name, x in items}) == len(items):
+            return mapping
+    raise ValueError(f"{expected}, with each name once; got {text!r}")
+
+
 def _parse_thresholds(text: str) -> list[float] | dict[str, float]:
-    try:
-        if "=" not in text:
-            return list(map(float, text.split(",")))
-        items = [item.rsplit("=", 1) for item in text.split(",")]
-        thresholds = {name.strip(): float(value) for name, value in items}
-    except ValueError:
-        raise ValueError(
-            f"--thresholds must be like 0.5,0.75 or car=0.7,person=0.5; got {text!r}"
-        ) from None
-    if len(thresholds) < len(items):
-        raise ValueError(f"--thresholds must name each class once; got {text!r}")
-    return thresholds
+    with suppress(ValueError):
+        return list(map(float, text.split(",")))
+    return _parse_named(text, float, "--thresholds must be like 0.5,0.75 or car=0.7,person=0.5")
 
 
 def _parse_recall_points(text: str) -> Any:
@@ -52,26 +52,16 @@ def _parse_recall_points(text: str) -> Any:
 
 
 def _parse_max_detections(text: str) -> Any:
-    if text.lower() == "auto":
-        return "auto"
-    if text.lower() == "none":
-        return None
+    if text.lower() in ("auto", "none"):
+        return "auto" if text.lower() == "auto" else None
     if not text.isdecimal() or not int(text):
         raise ValueError(f"--max-detections must be a positive integer, auto or none; got {text!r}")
     return int(text)
 
 
-def _parse_area_ranges(text: str) -> dict[str, tuple[float, float]]:
-    try:
-        items = [re.split("[=:]", item) for item in text.split(",")]
-        ranges = {name.strip(): (float(low), float(high)) for name, low, high in items}
-    except ValueError:
-        raise ValueError(
-            f"--area-ranges must be like tiny=0:256,huge=65536:inf; got {text!r}"
-        ) from None
-    if len(ranges) < len(items):
-        raise ValueError(f"--area-ranges must have each name once; got {text!r}")
-    return ranges
+def _parse_area_ranges(text: str) -> dict[str, list[float]]:
+    expected = "--area-ranges must be like tiny=0:256,huge=65536:inf"
+    return _parse_named(text, lambda bounds: list(map(float, bounds.split(":"))), expected)
 
 
 def _parse_list(text: str) -> list[str]:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ioukit as ik
-from ioukit.evaluation._read import csv_kernels
+from ioukit.evaluation._read import text_kernels
 from tests.support.annotation_files import (
     CLASS_NAMES,
     DETECTIONS,
@@ -208,16 +208,16 @@ def test_decimals_round_as_float_does():
     values = np.random.default_rng(0).normal(size=50_000) * 10.0 ** np.arange(-1, 4).repeat(10_000)
     texts = [repr(x) for x in values.tolist() if abs(x) > 0.01] + ["9007199254740993", "1.", ".5"]
     texts += [f"{x:.18g}" for x in values if abs(x) > 0.1]
-    numbers = csv_kernels.parse_decimals(*split_texts(texts), ord("."))
+    numbers = text_kernels.parse_decimals(*split_texts(texts), ord("."))
     assert numbers.tolist() == list(map(float, texts))
 
 
 @settings(deadline=None, derandomize=True)
 @given(st.lists(st.text("019.-e", min_size=1, max_size=24), min_size=1))
 def test_cell_kernels_agree_with_python(texts):
-    numbers = csv_kernels.parse_decimals(*split_texts(texts), ord("."))
+    numbers = text_kernels.parse_decimals(*split_texts(texts), ord("."))
     assert all(x == np.inf or x == float(text) for x, text in zip(numbers, texts, strict=True))
-    rows, indices = csv_kernels.factorize_cells(*split_texts(texts))
+    rows, indices = text_kernels.factorize_cells(*split_texts(texts))
     assert rows[indices].tolist() == list(map(texts.index, texts))
 
 

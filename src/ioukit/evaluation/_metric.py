@@ -1,8 +1,11 @@
 """`ik.AveragePrecision`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self, Unpack
+
+import numpy as np
 
 from ioukit._evaluation_options import ScoringOptions, expand_options
 from ioukit._geometry.formats import FormatName
@@ -12,7 +15,6 @@ from ioukit.evaluation._data.annotations import Id
 from ioukit.evaluation._data.shapes import resolve_fmt
 from ioukit.evaluation._match.geometry import check_measure
 from ioukit.evaluation._read import arrays
-from ioukit.evaluation._read.unscored import fill_scores
 from ioukit.evaluation._result import Evaluation
 from ioukit.evaluation._samples import (
     Sample,
@@ -83,7 +85,8 @@ class AveragePrecision:
                 "difficult" and "ignore", each (M,), and one "image_id".
         """
         if not self._settings.options["use_scores"]:
-            preds = fill_scores(preds)
+            with suppress(TypeError, KeyError):  # the reader reports invalid dicts
+                preds = [{**x, "scores": np.ones(len(x["labels"]))} for x in preds]
         samples = copy_samples(preds, target, self._fmt, self._settings.protocol.extra_columns)
         if self._settings.options["iou_type"] == "keypoints":
             for count in {x["keypoints"].shape[1] for pair in samples for x in pair} - {0}:

@@ -200,10 +200,7 @@ class _Painter:
         directory = directory or self._dataset.metadata.get("image_directory")
         if directory is None or not Path(directory).is_dir():
             return [None] * len(self._indices)
-        paths = [
-            x for x in files.walk_files(Path(directory)) if files.IMAGE_EXTENSION.search(x.name)
-        ]
-        file_names = [path.relative_to(directory).as_posix() for path in paths]
+        file_names = files.list_images(Path(directory))
         names = [self._dataset.images[index] for index in self._indices]
         indices = match_ids_to_names(names, file_names).tolist()
         if AMBIGUOUS in indices:
@@ -211,7 +208,7 @@ class _Painter:
                 f"{directory} has several files for the image {names[indices.index(AMBIGUOUS)]!r}. "
                 f"Give one with only the evaluated images as {format_option('image_directory')}"
             )
-        return [paths[index] if index >= 0 else None for index in indices]
+        return [Path(directory, file_names[index]) if index >= 0 else None for index in indices]
 
     def _draw_background(self, ax: Axes, index: int, path: Path | None) -> Any:
         """Return the width and height, or None if the shapes determine them."""

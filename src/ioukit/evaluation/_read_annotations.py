@@ -16,8 +16,8 @@ from ioukit.evaluation._read import Input, read_input, validate_request
 from ioukit.evaluation._read.annotation_table import AnnotationTable, Variants
 from ioukit.evaluation._read.coco import is_coco
 from ioukit.evaluation._read.files import read_bytes
-from ioukit.evaluation._read.metadata import SizeLookup, read_image_sizes
-from ioukit.evaluation._read.segmentations import rasterize_shapes
+from ioukit.evaluation._read.metadata import fill_image_sizes, read_image_sizes
+from ioukit.evaluation._read.segmentations import rasterize_polygons
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
 from ioukit.evaluation._score.kitti import KITTI
 
@@ -73,8 +73,7 @@ def read_annotations(
     declared = [x for x in requests if x.file_format is not None or x.class_names is not None]
     if len(declared) > 1:
         raise ValueError("give the options of either the truth or the detections; got both")
-    is_yolo_dataset = requests[0].has_suffix(".yaml", ".yml")
-    if split is not None and not is_yolo_dataset:
+    if split is not None and not requests[0].is_yaml:
         raise ValueError(f"split applies to a data.yaml; got {requests[0].name}")
     requests = declared or requests
     for request in requests:
@@ -91,9 +90,13 @@ def read_annotations(
         other_types.append("keypoints")
     for name in other_types:
         variants |= _read_variants([replace(x, iou_type=name) for x in requests])
-    if image_sizes is not None:
-        _apply_image_sizes(variants, read_image_sizes(image_sizes))
-    dataset = YoloDataset(requests[0]) if is_yolo_dataset else None
+    get_size = None if image_sizes is None else read_image_sizes(image_sizes)
+    for x in variants.values():
+        if get_size and isinstance(x, Annotations) and x.is_normalized:
+            if x.image_sizes is None:
+                x.image_sizes = np.full((len(x.images), 2), np.nan)
+            fill_image_sizes(x, x.images, x.image_sizes, get_size)
+    dataset = YoloDataset(requests[0]) if requests[0].is_yaml else None
     return AnnotationTable(*_build_columns(variants), variants, requests[0], dataset)
 
 
@@ -109,7 +112,8 @@ def _read_variants(requests: list[Input]) -> Variants:
             variants[key] = read_input(request, explains_scores=False)
         except ValueError as error:
             variants[key] = str(error)
-    if request.has_scores and is_coco(request) and all(map(_is_error, variants.values())):
+    is_unread = all(isinstance(x, str) for x in variants.values())
+    if request.has_scores and is_coco(request) and is_unread:
         try:
             variants[request.iou_type, "unscored"] = read_input(replace(request, use_scores=False))
         except ValueError as error:
@@ -117,33 +121,12 @@ def _read_variants(requests: list[Input]) -> Variants:
     return variants
 
 
-def _is_error(variant: Annotations | str) -> bool:
-    return isinstance(variant, str)
-
-
-def _apply_image_sizes(variants: Variants, get_size: SizeLookup) -> None:
-    for annotations in variants.values():
-        if isinstance(annotations, Annotations) and annotations.is_normalized:
-            sizes = np.full((len(annotations.images), 2), np.nan)
-            sizes[:] = np.nan if annotations.image_sizes is None else annotations.image_sizes
-            for index, image in enumerate(annotations.images):
-                sizes[index] = get_size(str(image)) or sizes[index]
-            if np.isnan(row_sizes := sizes[annotations.image_indices, 0]).any():
-                image = annotations.images[annotations.image_indices[np.isnan(row_sizes).argmax()]]
-                raise ValueError(f"image_sizes has no size for the image {image!r}")
-            annotations.image_sizes = sizes
-
-
 def _convert_to_pixels(annotations: Annotations, iou_type: str) -> Annotations:
-    if not annotations.is_normalized or annotations.image_sizes is None:
+    sizes = annotations.image_sizes if annotations.is_normalized else None
+    if sizes is None or np.isnan(sizes[annotations.image_indices]).any():
         return annotations
-    sizes = annotations.image_sizes[annotations.image_indices]
-    if np.isnan(sizes).any():
-        return annotations
-    annotations = annotations.convert_to_pixels(sizes)
-    if iou_type == "segm":
-        annotations.shapes = rasterize_shapes(annotations.shapes, sizes, annotations.locate)
-    return annotations
+    annotations = annotations.convert_to_pixels()
+    return rasterize_polygons(annotations) if iou_type == "segm" else annotations
 
 
 def _build_columns(variants: Variants) -> tuple[dict[str, Array], str, bool]:

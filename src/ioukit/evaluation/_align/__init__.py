@@ -18,9 +18,9 @@ from ioukit.evaluation._align.selection import (
     select_split,
     skip_rejected_images,
 )
-from ioukit.evaluation._data.annotations import Annotations, Dataset, Id, Instances, format_option
-from ioukit.evaluation._read.metadata import SizeLookup
-from ioukit.evaluation._read.segmentations import rasterize_shapes
+from ioukit.evaluation._data.annotations import Annotations, Dataset, Id, Instances
+from ioukit.evaluation._read.metadata import SizeLookup, fill_image_sizes
+from ioukit.evaluation._read.segmentations import rasterize_polygons
 
 
 def validate_options(options: Any) -> None:
@@ -53,7 +53,7 @@ def align_inputs(
         notes += ("--image-sizes was not used: neither input has normalized coordinates",)
     ground_truth, detections = _convert_to_pixels(ground_truth, detections, images, get_image_size)
     if options.get("iou_type") == "segm":
-        ground_truth, detections = map(_rasterize_polygons, (ground_truth, detections))
+        ground_truth, detections = map(rasterize_polygons, (ground_truth, detections))
     format_checks.check_mask_sizes(ground_truth, detections, len(images))
 
     is_declared, selected = options.get("class_offset") is not None, options.get("classes")
@@ -100,14 +100,6 @@ def _align_images(
     return align_images(*skip_rejected_images(*selected))
 
 
-def _rasterize_polygons(annotations: Annotations) -> Annotations:
-    if annotations.shapes.masks is not None or annotations.image_sizes is None:
-        return annotations
-    sizes = annotations.image_sizes[annotations.image_indices]
-    masks = rasterize_shapes(annotations.shapes, sizes, annotations.locate)
-    return replace(annotations, shapes=masks)
-
-
 def _convert_to_pixels(
     ground_truth: Annotations,
     detections: Annotations,
@@ -126,16 +118,7 @@ def _convert_to_pixels(
         annotations = replace(annotations, image_sizes=sizes)
         if not annotations.is_normalized:
             return annotations
-        for index in np.unique(annotations.image_indices):
-            if size := get_image_size and get_image_size(str(images[index])):
-                sizes[index] = size
-            elif np.isnan(sizes[index, 0]):
-                raise ValueError(
-                    f"{annotations.source} has normalized coordinates, but the size of "
-                    f"{images[index]!r} is unknown. Give {format_option('image_sizes')}: the "
-                    "directory of images, a CSV file of file_name,width,height, or one size such "
-                    "as 640x480"
-                )
-        return annotations.convert_to_pixels(sizes[annotations.image_indices])
+        fill_image_sizes(annotations, images, sizes, get_image_size)
+        return annotations.convert_to_pixels()
 
     return convert_units(ground_truth), convert_units(detections)

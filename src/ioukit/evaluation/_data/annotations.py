@@ -192,10 +192,14 @@ class Annotations(Instances):
     def classes(self) -> Sequence[Id]:
         return self.class_names or self.class_ids or []
 
+    def copy(self) -> Self:
+        """Return a copy whose dicts may be changed. It shares the arrays."""
+        names = "counts", "extra_columns", "metadata"
+        return replace(self, **{name: getattr(self, name).copy() for name in names})
+
     def take(self, rows: Array) -> Self:
         locate = self.locate
-        subset = super().take(rows)
-        return replace(subset, locate=lambda row: locate(rows[row]), counts=self.counts.copy())
+        return replace(super().take(rows), locate=lambda row: locate(rows[row])).copy()
 
     def take_images(self, indices: Array) -> Self:
         """Keep the images at some ascending indices."""
@@ -209,11 +213,13 @@ class Annotations(Instances):
             subset.image_sizes = self.image_sizes[indices]
         return subset
 
-    def convert_to_pixels(self, sizes: Array) -> Self:
-        """Multiply each row's normalized coordinates by its (width, height), given as (N, 2)."""
-        shapes, columns = self.shapes.scale(sizes), dict(self.extra_columns)
+    def convert_to_pixels(self) -> Self:
+        """Multiply each row's normalized coordinates by the size of its image."""
+        assert self.image_sizes is not None
+        sizes, columns = self.image_sizes[self.image_indices], dict(self.extra_columns)
         if "keypoints" in columns:
             columns["keypoints"] = columns["keypoints"] * np.c_[sizes, np.ones(len(sizes))][:, None]
+        shapes = self.shapes.scale(sizes)
         return replace(self, shapes=shapes, extra_columns=columns, is_normalized=False)
 
     def locate_class(self, index: int) -> str:

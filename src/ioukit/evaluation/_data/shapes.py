@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from ioukit._backends.masks import CompressedMasks, Locator
-from ioukit._geometry.formats import FORMATS, FormatName, get_format
+from ioukit._geometry.formats import FORMATS, MAX_VERTICES, FormatName, get_format
 from ioukit._operators.convert import bounding_box, convert
 from ioukit._utils.typing import Array
 
@@ -24,12 +24,25 @@ def resolve_fmt(iou_type: str, fmt: str | None) -> str:
     """Validate `fmt`, and return the format of the arrays that `iou_type` measures."""
     if fmt in ("mask", "rle"):
         raise ValueError(f"fmt describes boxes; got {fmt!r}. For masks, give iou_type='segm'")
-    name = get_format("xyxy" if fmt is None else fmt, "evaluate").name
-    if name.startswith("pose"):
+    shape_format = get_format("xyxy" if fmt is None else fmt, "evaluate")
+    if shape_format.keypoint_count:
         raise ValueError(f"fmt describes boxes; got {fmt!r}. For poses, give iou_type='keypoints'")
-    if iou_type == "keypoints" and name not in AXIS_ALIGNED_FORMATS:
+    if iou_type == "keypoints" and shape_format.name not in AXIS_ALIGNED_FORMATS:
         raise ValueError(f"with keypoints, fmt must be one of {AXIS_ALIGNED_FORMATS}; got {fmt!r}")
-    return "mask" if iou_type == "segm" else fmt or name
+    return "mask" if iou_type == "segm" else fmt or shape_format.name
+
+
+def is_valid_length(fmt: str, count: int) -> bool:
+    """Return whether `count` numbers in a file can be one shape."""
+    if FORMATS[fmt].is_list:
+        return count % 2 == 0 and 3 <= count // 2 <= MAX_VERTICES
+    return count == FORMATS[fmt].field_count
+
+
+def describe_length(fmt: str) -> str:
+    if FORMATS[fmt].is_list:
+        return f"x, y for each of 3 to {MAX_VERTICES} vertices"
+    return f"{FORMATS[fmt].field_count} numbers"
 
 
 @dataclass(frozen=True)
@@ -89,9 +102,8 @@ class Shapes:
         if self.offsets is None:
             return Shapes(self.fmt, self.values.take(rows, axis=0))
         counts = self.count_vertices(rows)
-        offsets = _compute_offsets(counts)
-        indices = np.repeat(self.offsets[rows] - offsets[:-1], counts) + np.arange(offsets[-1])
-        return Shapes(self.fmt, self.values.take(indices, axis=0), offsets)
+        vertices = take_ranges(self.values, self.offsets[rows], counts)
+        return Shapes(self.fmt, vertices, _compute_offsets(counts))
 
     def take_padded(self, rows: Array) -> Array:
         """Return rows as one array. Polygons repeat their last vertex up to the largest count."""
@@ -152,3 +164,9 @@ class Shapes:
 
 def _compute_offsets(counts: Array) -> Array:
     return np.cumulative_sum(counts, dtype=np.int64, include_initial=True)
+
+
+def take_ranges(values: Array, starts: Array, lengths: Array) -> Array:
+    """Concatenate values[start : start + length] for each start and length."""
+    offsets = _compute_offsets(lengths)
+    return values.take(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), axis=0)

@@ -13,6 +13,7 @@ from ioukit.evaluation._data.annotations import (
     Annotations,
     Progress,
     Role,
+    convert_to_detections,
     format_option,
     ignore_progress,
 )
@@ -20,21 +21,10 @@ from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS, NORMALIZABLE_FO
 from ioukit.evaluation._read import arrays, coco, keypoints, kitti, tables, text, voc, yolo
 from ioukit.evaluation._read.annotation_table import AnnotationTable
 from ioukit.evaluation._read.classes import apply_class_names, resolve_classes
-from ioukit.evaluation._read.files import Input
+from ioukit.evaluation._read.files import Input as Input
 from ioukit.evaluation._read.foreign import check_foreign_format
-from ioukit.evaluation._read.unscored import read_unscored
 from ioukit.evaluation._read.validation import validate_rows
 from ioukit.evaluation._read.yolo_dataset import YoloDataset
-
-__all__ = [
-    "READERS",
-    "Input",
-    "Reader",
-    "pair_inputs",
-    "read_input",
-    "read_inputs",
-    "validate_request",
-]
 
 
 class Reader(NamedTuple):
@@ -58,13 +48,13 @@ READERS = {
     "voc-results": Reader(text.read_class_results, reads_truth=False),
     "dota": Reader(text.read_dota),
     **{
-        name: Reader(partial(yolo.read_yolo, task=task), reads_masks=task != "pose")
-        for name, task in yolo.TASKS.items()
+        name: Reader(partial(yolo.read_yolo, file_format=name), reads_masks=name != "yolo-pose")
+        for name in yolo.YOLO_FORMATS
     },
     **{
         name: Reader(partial(text.read_plain_text, fmt=name))
         for name, shape_format in FORMATS.items()
-        if shape_format.supports_operation("evaluate") and name != "pose"
+        if shape_format.supports_operation("evaluate") and not shape_format.keypoint_count
     },
     "kitti": Reader(kitti.read_kitti),
     **{
@@ -95,7 +85,7 @@ def read_inputs(
 
     truth_input, detection_input = make_request("truth", truth), make_request("detection", results)
     yolo_dataset = truth._yolo_dataset if isinstance(truth, AnnotationTable) else None
-    if truth_input.has_suffix(".yaml", ".yml"):
+    if truth_input.is_yaml:
         yolo_dataset = YoloDataset(truth_input)
     if yolo_dataset is not None:
         ground_truth, detections = _read_yolo_dataset(yolo_dataset, truth_input, detection_input)
@@ -151,7 +141,7 @@ def read_input(request: Input, explains_scores: bool = True) -> Annotations:
         return apply_class_names(annotations, request.class_names, request.role)
     is_unscored = request.has_scores and not request.use_scores
     try:
-        annotations = read_unscored(request, _read_source) if is_unscored else _read_source(request)
+        annotations = _read_unscored(request) if is_unscored else _read_source(request)
     except ValueError as error:
         check_foreign_format(request)
         is_scored = request.has_scores and request.use_scores
@@ -167,33 +157,41 @@ def read_input(request: Input, explains_scores: bool = True) -> Annotations:
 
 def _lacks_only_scores(request: Input, message: str) -> bool:
     is_plausible = "score" in message or request.file_format == "dota"
-    if (is_plausible or request.has_suffix(".yaml", ".yml")) and NO_SCORES_HINT not in message:
+    if (is_plausible or request.is_yaml) and NO_SCORES_HINT not in message:
         with suppress(ValueError):
-            read_unscored(
-                replace(request, use_scores=False, progress=ignore_progress), _read_source
-            )
+            _read_unscored(replace(request, use_scores=False, progress=ignore_progress))
             return True
     return False
 
 
+def _read_unscored(request: Input) -> Annotations:
+    """Return detections with equal scores. Text may have the columns of either input."""
+    is_table, errors = tables.is_table(request), []
+    attempts = [replace(request, omits_scores=is_table or not coco.is_coco(request))]
+    if request.path and not (is_table or request.has_suffix(".json") or request.is_yaml):
+        attempts.append(request)
+    for attempt in attempts:
+        try:
+            return convert_to_detections(_read_source(attempt))
+        except ValueError as error:
+            errors.append(str(error))
+    raise ValueError(". Read with scores: ".join(dict.fromkeys(errors)))
+
+
 def _read_source(request: Input) -> Annotations:
-    if request.has_suffix(".yaml", ".yml") and not request.has_scores:
+    if request.is_yaml and not request.has_scores:
         return YoloDataset(request).read_labels()
     name = _find_format(request)
-    if request.path is not None:
-        annotations = READERS[name or _infer_directory_format(request)].read(request)
-    elif name is not None and READERS[name].recognizes(request):
-        annotations = READERS[name].read(request)
-    elif not coco.is_coco(request):
-        annotations = arrays.read_arrays(request)
-    elif request.source:
+    if request.path is not None or (name is not None and READERS[name].recognizes(request)):
+        return READERS[name or _infer_directory_format(request)].read(request)
+    if not coco.is_coco(request):
+        return arrays.read_arrays(request)
+    if request.source:
         raise ValueError(
             f"{request.name} is COCO JSON, so {format_option(f'{request.role}_format')} must "
             f"be 'coco' or, for results, 'ultralytics'; got {request.file_format!r}"
         )
-    else:
-        annotations = coco.read_coco(request)
-    return annotations
+    return coco.read_coco(request)
 
 
 def _find_format(request: Input) -> str | None:
@@ -214,8 +212,7 @@ def validate_request(request: Input) -> None:
     choices = [name for name, x in READERS.items() if request.has_scores or x.reads_truth]
     if file_format is not None and file_format not in choices:
         raise make_choice_error(f"{request.role}_format", file_format, choices)
-    reads_masks = (name := _find_format(request)) and READERS[name].reads_masks
-    reads_masks = reads_masks or request.has_suffix(".yaml", ".yml")
+    reads_masks = ((name := _find_format(request)) and READERS[name].reads_masks) or request.is_yaml
     is_inferred = name is None and request.has_scores and request.fmt is None  # as YOLO's
     if request.iou_type == "segm" and request.path and not (reads_masks or is_inferred):
         check_foreign_format(request)
@@ -257,9 +254,7 @@ def _read_yolo_dataset(
         file_format = dataset.infer_detection_format(detection_input)
         detection_input = replace(detection_input, file_format=file_format)
     if truth_input.iou_type in ("segm", "keypoints") or truth_input.path is None:
-        ground_truth = (
-            read_input(truth_input) if truth_input.path is None else dataset.read_labels()
-        )
+        ground_truth = dataset.read_labels() if truth_input.path else read_input(truth_input)
         return ground_truth, read_input(replace(detection_input, ground_truth=ground_truth))
     detections = read_input(detection_input)
     is_oriented = detections.shapes.fmt not in AXIS_ALIGNED_FORMATS

@@ -1,7 +1,6 @@
 """The result of `read_annotations`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from ioukit._utils.typing import Array
@@ -79,10 +78,4 @@ class AnnotationTable(Mapping[str, Array]):
             )
             is_label = request.has_scores and "score" not in self
             raise ValueError(f"{message}. {NO_SCORES_HINT}" if is_label else message)
-        annotations = replace(
-            annotations,
-            counts=annotations.counts.copy(),
-            extra_columns=annotations.extra_columns.copy(),
-            metadata=annotations.metadata.copy(),
-        )
-        return convert_to_detections(annotations) if is_unscored else annotations
+        return convert_to_detections(annotations.copy()) if is_unscored else annotations.copy()

@@ -54,8 +54,7 @@ def make_unnamed_class_error(
 
 
 def _apply_coco_metadata(annotations: Annotations, path: Path) -> Annotations:
-    loaded = json_records.load_json(files.read_bytes(path), str(path))
-    metadata = coco_metadata.convert_metadata(loaded, str(path))
+    metadata = coco_metadata.convert_metadata(json_records.load_json(path), str(path))
     if not metadata.categories and not metadata.images:
         raise ValueError(f"{path}: expected a COCO data set with `categories` or `images`")
     if annotations.class_ids is None and annotations.image_names is not None and len(annotations):

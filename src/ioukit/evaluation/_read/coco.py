@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from io import BufferedReader, BytesIO
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from ioukit._backends.masks import validate_sizes
-from ioukit._geometry.formats import FORMATS, MAX_VERTICES
+from ioukit._geometry.formats import FORMATS
 from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import (
@@ -24,7 +24,7 @@ from ioukit.evaluation._data.annotations import (
     SourceFormat,
     format_option,
 )
-from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._data.shapes import Shapes, describe_length, is_valid_length
 from ioukit.evaluation._read import coco_results, json_records, segmentations
 from ioukit.evaluation._read.coco_metadata import (
     DatasetMetadata,
@@ -33,8 +33,9 @@ from ioukit.evaluation._read.coco_metadata import (
     convert_metadata,
     parse_size,
 )
-from ioukit.evaluation._read.files import Input, open_input, read_bytes, strip_image_extension
+from ioukit.evaluation._read.files import Input, open_input, strip_image_extension
 from ioukit.evaluation._read.keypoints import KeypointColumn
+from ioukit.evaluation._read.segmentations import MaskColumn
 
 COCO = SourceFormat("dataset", allows_invalid_objects=True)
 ULTRALYTICS = SourceFormat("dataset")
@@ -96,8 +97,7 @@ def read_coco(request: Input, source_format: SourceFormat = COCO) -> Annotations
         metadata, batches = _decode_file(file, request)
         return _build_annotations(request, source_format, batches, metadata)
     # Anything unusual, or invalid, goes through the slower parser, which locates errors.
-    loaded = json_records.load_json(read_bytes(request.path), request.name)
-    return _convert_loaded(request, source_format, loaded)
+    return _convert_loaded(request, source_format, json_records.load_json(request.path))
 
 
 def _decode_file(
@@ -191,8 +191,8 @@ class _Columns:
     def __init__(self, request: Input, metadata: DatasetMetadata | None) -> None:
         self._request, self._metadata = request, metadata
         self._prefix = _format_record_prefix(request, metadata)
-        self._masks = self._make_mask_column() if request.iou_type == "segm" else None
-        has_keypoints = request.iou_type == "keypoints"
+        has_masks, has_keypoints = request.iou_type == "segm", request.iou_type == "keypoints"
+        self._masks = MaskColumn(self._locate, request.has_scores) if has_masks else None
         self._keypoints = KeypointColumn(request, self._locate) if has_keypoints else None
         # Each new key gets the next index.
         self._images: dict[Any, int] = defaultdict(count().__next__)
@@ -207,11 +207,10 @@ class _Columns:
             self._inspect_record(records[0])
         images, classes = self._images, self._classes
         if self._has_file_names:
-            self._append(
-                "image", "i", [images[x.image_id, str(x.file_name or "")] for x in records]
-            )
+            indices = [images[x.image_id, str(x.file_name or "")] for x in records]
         else:
-            self._append("image", "i", [images[x.image_id] for x in records])
+            indices = [images[x.image_id] for x in records]
+        self._append("image", "i", indices)
         self._append("class", "i", [classes[x.category_id] for x in records])
         if self._keypoints is not None:
             self._keypoints.add_records(records)
@@ -220,10 +219,8 @@ class _Columns:
         else:
             self._append_masks(self._masks, records)
         if self._request.has_scores:
-            is_used = self._request.use_scores
-            self._append(
-                "score", "d", [x.score for x in records] if is_used else [1] * len(records)
-            )
+            scores = [x.score for x in records] if self._request.use_scores else [1] * len(records)
+            self._append("score", "d", scores)
         else:
             self._append("area", "d", [NO_AREA if x.area is None else x.area for x in records])
             self._append("crowd", "?", [x.iscrowd for x in records])
@@ -275,10 +272,9 @@ class _Columns:
             self._has_masks = segmentations.count_nonempty(masks) > 0
         unscored = [] if self._request.iou_type == "keypoints" else records
         pose_count = segmentations.count_nonempty([x.keypoints for x in unscored if x.keypoints])
+        self._counts[f"{self._request.row_kind}_with_unscored_keypoints"] += pose_count
         if self._request.has_scores:
-            self._counts["detections_with_unscored_keypoints"] += pose_count
             return
-        self._counts["objects_with_unscored_keypoints"] += pose_count
         flags = [x.ignore in _TRUE for x in records if x.ignore and not x.iscrowd]
         self._counts["objects_with_unused_ignore"] += sum(flags)
         if self._masks is None:
@@ -294,18 +290,15 @@ class _Columns:
             return
         self._has_masks = segmentations.count_nonempty([record.segmentation]) > 0
         if self._has_masks and not length and not self._uses_poly:
-            self._masks = self._make_mask_column()
+            self._masks = MaskColumn(self._locate, self._request.has_scores)
             return
         lacks_box = self._request.has_scores and not length and not self._uses_poly
         if lacks_box and segmentations.count_nonempty([record.keypoints]):
             self._keypoints = KeypointColumn(self._request, self._locate)
-        elif self._uses_poly or (fmt == "polygon" and length != 4):
+        elif self._uses_poly:
             self._fmt = "polygon"
-        elif fmt is not None and length != 4 and length == FORMATS[fmt].field_count:
+        elif fmt and length != 4 and (FORMATS[fmt].is_list or is_valid_length(fmt, length)):
             self._fmt = fmt
-
-    def _make_mask_column(self) -> segmentations.MaskColumn:
-        return segmentations.MaskColumn(self._locate, self._request.has_scores)
 
     def _get_image_sizes(self, rows: Array) -> Array:
         """Return the height and width of each row's image."""
@@ -331,7 +324,7 @@ class _Columns:
             )
         return validate_sizes(table[images, ::-1].tolist(), lambda i: self._locate(rows[i]))
 
-    def _append_masks(self, column: segmentations.MaskColumn, records: list[Any]) -> None:
+    def _append_masks(self, column: MaskColumn, records: list[Any]) -> None:
         values = [x.segmentation for x in records]
         if self._request.iou_type != "segm":
             locations = map(self._locate, count(self._row_count))
@@ -342,7 +335,7 @@ class _Columns:
             [pack(*x.bbox) if len(x.bbox) == 4 else missing for x in records]
         )
 
-    def _apply_masks(self, column: segmentations.MaskColumn, annotations: Annotations) -> None:
+    def _apply_masks(self, column: MaskColumn, annotations: Annotations) -> None:
         """Replace the shapes, which are the records' own boxes or NaN."""
         boxes = annotations.shapes.values
         shapes = column.build_shapes(boxes, self._get_image_sizes)
@@ -351,8 +344,8 @@ class _Columns:
         assert shapes.masks is not None
         annotations.counts += column.counts
         if self._request.iou_type != "segm":
-            kind = "detections" if self._request.has_scores else "objects"
-            annotations.counts[f"{kind}_with_empty_masks"] = int((~has_box & (areas == 0)).sum())
+            key = f"{self._request.row_kind}_with_empty_masks"
+            annotations.counts[key] = int((~has_box & (areas == 0)).sum())
             del annotations.counts["detections_as_rectangles"]
             sizes = np.where(has_box[:, None], np.nan, shapes.masks.sizes)
             annotations.extra_columns["mask_sizes"] = sizes
@@ -365,32 +358,21 @@ class _Columns:
         annotations.shapes, annotations.areas = shapes, areas
 
     def _append_shapes(self, records: list[Any]) -> None:
-        if self._fmt == "polygon":
-            self._append_polygons(records)
-            return
-        length = FORMATS[self._fmt].field_count
-        pack = struct.Struct(f"{length}d").pack
-        try:
-            self._buffers["shape"] += b"".join([pack(*x.bbox) for x in records])
-        except struct.error:
-            index = next(i for i, x in enumerate(records) if len(x.bbox) != length)
-            raise ValueError(
-                f"{self._locate(self._row_count + index)}: expected {length} numbers for `bbox`; "
-                f"got {len(records[index].bbox)}. For other shapes, give {format_option('fmt')}"
-            ) from None
-
-    def _append_polygons(self, records: list[Any]) -> None:
-        key, polygons = "poly" if self._uses_poly else "bbox", []
+        if not FORMATS[self._fmt].is_list:
+            pack = struct.Struct(f"{FORMATS[self._fmt].field_count}d").pack
+            with suppress(struct.error):  # the loop below locates it
+                self._buffers["shape"] += b"".join([pack(*x.bbox) for x in records])
+                return
+        key = "poly" if self._uses_poly else "bbox"
         for row, record in enumerate(records, self._row_count):
             try:
-                numbers = msgspec.convert(getattr(record, key), tuple[float, ...], strict=False)
+                numbers = msgspec.convert(getattr(record, key), list[float], strict=False)
             except msgspec.ValidationError:
-                numbers = ()
-            if len(numbers) % 2 or not 3 <= len(numbers) // 2 <= MAX_VERTICES:
+                numbers = []
+            if not is_valid_length(self._fmt, len(numbers)):
                 raise ValueError(
-                    f"{self._locate(row)}: expected 3 to {MAX_VERTICES} x, y pairs for `{key}`; "
-                    f"got {str(getattr(record, key))[:80]}"
+                    f"{self._locate(row)}: expected {describe_length(self._fmt)} for `{key}`; "
+                    f"got {len(numbers)}. For other shapes, give {format_option('fmt')}"
                 )
-            polygons.append(numbers)
-        self._append("shape", "d", list(chain.from_iterable(polygons)))
-        self._append("length", "i", list(map(len, polygons)))
+            self._append("shape", "d", numbers)
+            self._append("length", "i", [len(numbers)])

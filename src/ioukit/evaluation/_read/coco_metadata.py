@@ -111,6 +111,7 @@ def _fill_names(names: dict[Id, Any]) -> list[str] | None:
 
 
 def parse_size(value: Any) -> float:
+    """Return NaN for an invalid value. Alignment raises an error if it needs such a size."""
     try:
         return float(value)
     except (TypeError, ValueError):

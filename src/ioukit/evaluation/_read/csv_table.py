@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ioukit._utils.typing import Array
-from ioukit.evaluation._read import csv_kernels
-from ioukit.evaluation._read.files import read_bytes
+from ioukit.evaluation._read import text_kernels
+from ioukit.evaluation._read.files import decode_text, read_bytes
 from ioukit.evaluation._read.table_columns import Table, count_known_names, find_fields, parse_cell
 
 _MAX_TITLE_LINES = 20
@@ -24,34 +24,31 @@ class CsvTable(Table):
         self.name, self._content = str(path), read_bytes(path)
         if not self._content.endswith(b"\n"):
             self._content += b"\n"
-        try:
-            self._content.isascii() or self._content.decode()
-        except UnicodeDecodeError as error:
-            location = self._locate_offset(error.start)
-            raise ValueError(f"{location}: expected UTF-8 text. Save as CSV UTF-8") from None
+        if not self._content.isascii():
+            decode_text(self._content, path)
         self.names, self._delimiter, start = self._find_header()
         self.fields = find_fields(self.names, self.name)
         self._data = np.frombuffer(self._content, np.uint8)
-        capacity = csv_kernels.count_line_breaks(self._data) + 1
+        capacity = self._content.count(b"\n") + self._content.count(b"\r") + 1
         self._slots = np.full(len(self.names), -1)
         self._slots[list(self.fields.values())] = range(len(self.fields))
         dtype = np.int32 if len(self._data) < 2**31 else np.int64
         spans = np.zeros((len(self.fields), 2, capacity), dtype)
         self._row_starts = np.empty(capacity, dtype)
-        row_count, status = csv_kernels.split_cells(
+        row_count, status = text_kernels.split_cells(
             self._data, start, ord(self._delimiter), self._slots, spans, self._row_starts
         )
         self._spans = spans[..., :row_count]
-        if status == csv_kernels.OPEN_QUOTE:
+        if status == text_kernels.OPEN_QUOTE:
             raise ValueError(f"{self.locate(row_count)}: a quote is not closed")
-        if status == csv_kernels.EXTRA_CELL and self.fields:
+        if status == text_kernels.EXTRA_CELL and self.fields:
             raise ValueError(
                 f"{self.locate(row_count)}: expected {len(self.names)} columns; got more. Put "
                 f"quotes around a value that contains {self._delimiter!r}"
             )
 
     def locate(self, row: int) -> str:
-        return self._locate_offset(self._row_starts[row])
+        return f"{self.name}, line {len(self._content[: self._row_starts[row] + 1].splitlines())}"
 
     def get_values(self, field: str) -> list[Any]:
         """Return the items of cells such as "[1, 2, 3, 4]"."""
@@ -62,7 +59,7 @@ class CsvTable(Table):
     def get_numbers(self, field: str) -> Array:
         starts, ends = self._find_spans(field)
         separator = "," if self._delimiter == ";" else "."
-        numbers: Array = csv_kernels.parse_decimals(self._data, starts, ends, ord(separator))
+        numbers: Array = text_kernels.parse_decimals(self._data, starts, ends, ord(separator))
         rows = np.flatnonzero(numbers == np.inf)
         for row, text in zip(rows.tolist(), self._decode(starts[rows], ends[rows]), strict=True):
             is_ambiguous = "," in text and separator == "." and _GROUPED_DIGITS.fullmatch(text)
@@ -75,7 +72,7 @@ class CsvTable(Table):
 
     def _factorize(self, field: str) -> tuple[list[Any], Array]:
         starts, ends = self._find_spans(field)
-        rows, indices = csv_kernels.factorize_cells(self._data, starts, ends)
+        rows, indices = text_kernels.factorize_cells(self._data, starts, ends)
         texts = self._decode(starts[rows], ends[rows])
         if all(map(_INTEGER.fullmatch, texts)):
             return [int(re.split("[.,]", x)[0]) if x else None for x in texts], indices
@@ -100,6 +97,3 @@ class CsvTable(Table):
         content, spans = self._content, zip(starts.tolist(), ends.tolist(), strict=True)
         texts = [content[start:end].decode().strip() for start, end in spans]
         return [x[1:-1].replace('""', '"').strip() if x[:1] == '"' == x[-1] else x for x in texts]
-
-    def _locate_offset(self, offset: int) -> str:
-        return f"{self.name}, line {len(self._content[: offset + 1].splitlines())}"

@@ -25,6 +25,7 @@ MAX_INPUT_BYTES = 16 << 30
 IMAGE_EXTENSION = re.compile(
     r"\.(jpe?g|jp2|jfif|png|bmp|tiff?|webp|gif|p[bgpf]m|hei[cf]|avif|dng|mpo|dcm)$", re.IGNORECASE
 )
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 # Labeling tools write these beside the labels.
 _METADATA_FILE = re.compile(
     r"((predefined_)?classes|labels|readme(\.\w+)?)\.txt", re.IGNORECASE | re.ASCII
@@ -58,6 +59,11 @@ class Input:
         return self.role == "detection" and not self.omits_scores
 
     @property
+    def row_kind(self) -> str:
+        """The prefix of this input's keys in `counts`."""
+        return "detections" if self.role == "detection" else "objects"
+
+    @property
     def path(self) -> Path | None:
         return Path(self.source) if isinstance(self.source, str | os.PathLike) else None
 
@@ -69,6 +75,10 @@ class Input:
     @cached_property
     def file_list(self) -> "FileList":
         return list_files(Path(self.source), self.class_names)
+
+    @property
+    def is_yaml(self) -> bool:
+        return self.has_suffix(".yaml", ".yml")
 
     def has_suffix(self, *suffixes: str) -> bool:
         path = self.path
@@ -114,15 +124,16 @@ def strip_image_extension(file_name: str) -> str:
     return IMAGE_EXTENSION.sub("", file_name.replace("\\", "/"))
 
 
-def walk_files(directory: Path) -> Iterator[Path]:
-    """Yield the files under a directory, except hidden ones, following links without cycles."""
-    return (path for path, _, _ in _walk_directory(directory))
+def list_images(directory: Path) -> list[str]:
+    """Return the relative paths of the image files under a directory."""
+    names = (prefix + name for _, prefix, name in _walk_directory(directory))
+    return list(filter(IMAGE_EXTENSION.search, names))
 
 
 def _walk_directory(
     directory: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()
 ) -> Iterator[tuple[Path, str, str]]:
-    """Also yield each file's relative directory and name, which `Path` is slow to compute."""
+    """Yield each file that is not hidden, with its relative directory and name. Follow links."""
     if (resolved := directory.resolve()) in ancestors:
         return
     for entry in sorted(os.scandir(directory), key=lambda x: os.path.normcase(x.name)):
@@ -168,15 +179,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_lines(path: Path) -> list[str]:
-    lines = []
-    for line_number, line in enumerate(read_bytes(path).splitlines(), 1):
-        try:
-            lines.append(line.decode())
-        except UnicodeDecodeError:
-            raise ValueError(
-                f"{path}, line {line_number}: expected UTF-8 text. Save the file as UTF-8"
-            ) from None
-    return lines
+    return _LINE_BREAK.split(decode_text(read_bytes(path), path))
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    try:
+        return content.decode()
+    except UnicodeDecodeError as error:
+        line_number = len(content[: error.start + 1].splitlines())
+        raise ValueError(
+            f"{path}, line {line_number}: expected UTF-8 text. Save the file as UTF-8"
+        ) from None
 
 
 def _check_size(path: Path, size: int) -> None:

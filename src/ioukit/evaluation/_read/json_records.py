@@ -6,11 +6,13 @@ Batches keep the objects in the CPU cache, bound memory, and let Ctrl-C and prog
 import json
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
 from ioukit._utils.switch import choose_size
+from ioukit.evaluation._read.files import decode_text, read_bytes
 
 Batch = tuple[list[Any], int, int]
 """Records, the work completed so far, and the total work."""
@@ -45,20 +47,19 @@ def _find_last_separator(chunk: bytes) -> int:
     return -1
 
 
-def load_json(content: bytes, source: str) -> Any:
+def load_json(path: Path) -> Any:
     """Parse with the standard library, which accepts NaN and reports line numbers."""
+    text = decode_text(read_bytes(path), path)
     try:
         # A Python callback lets the interpreter handle Ctrl-C.
-        return json.loads(content.decode(), object_hook=lambda record: record)
+        return json.loads(text, object_hook=lambda record: record)
     except json.JSONDecodeError as error:
         excerpt = error.doc[max(0, error.pos - 60) : error.pos + 10]
         raise ValueError(
-            f"{source}, line {error.lineno}: not valid JSON near {excerpt!r}: {error.msg}"
+            f"{path}, line {error.lineno}: not valid JSON near {excerpt!r}: {error.msg}"
         ) from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{source}: expected UTF-8 text. Save the file as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{source}: expected JSON; {error}") from None
+        raise ValueError(f"{path}: expected JSON; {error}") from None
 
 
 def convert_batches(records: Sequence[Any], record_type: Any, prefix: str) -> Iterator[Batch]:

@@ -21,8 +21,8 @@ from ioukit.evaluation._data.annotations import NO_AREA, Annotations, check_unma
 from ioukit.evaluation._data.shapes import Shapes
 from ioukit.evaluation._read import json_records
 from ioukit.evaluation._read.coco_metadata import DatasetMetadata, parse_size
-from ioukit.evaluation._read.csv_kernels import parse_decimals
 from ioukit.evaluation._read.files import Input
+from ioukit.evaluation._read.text_kernels import parse_decimals
 from ioukit.measures._keypoints import COCO_SIGMAS
 
 _CROWDPOSE_SIGMAS = (*COCO_SIGMAS[5:], 0.079, 0.079)

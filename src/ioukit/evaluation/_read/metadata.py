@@ -1,19 +1,22 @@
 """Image sizes and image lists, which some formats do not contain."""
 
-import csv
 import importlib
 import math
 import operator
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ioukit.evaluation._data.annotations import Id, format_option, format_sample
+import numpy as np
+
+from ioukit._utils.typing import Array
+from ioukit.evaluation._data.annotations import Annotations, Id, format_option, format_sample
 from ioukit.evaluation._data.names import AMBIGUOUS, PathIndex
 from ioukit.evaluation._read import files
+from ioukit.evaluation._read.csv_table import CsvTable
 
 Size = tuple[float, float]
 SizeLookup = Callable[[str], Size | None]
@@ -23,7 +26,7 @@ _TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    text = "\n".join(files.read_lines(path))
+    text = files.decode_text(files.read_bytes(path), path)
     yaml = _import_optional("yaml", "pyyaml", f"Reading {path}")
     try:
         # The base loader builds only strings, lists and dicts: a class named "no" stays "no".
@@ -76,9 +79,7 @@ def read_image_sizes(sizes: Any) -> SizeLookup:
     if not path.is_dir():
         table = _read_size_table(path)
         return _build_lookup(table, table.__getitem__)
-    paths = (x for x in files.walk_files(path) if files.IMAGE_EXTENSION.search(x.name))
-    names = (x.relative_to(path).as_posix() for x in paths)
-    return _build_lookup(names, lambda name: read_image_size(path / name))
+    return _build_lookup(files.list_images(path), lambda name: read_image_size(path / name))
 
 
 def _build_lookup(file_names: Iterable[str], get_size: Callable[[str], Size]) -> SizeLookup:
@@ -113,30 +114,35 @@ def _validate_size(size: Any, location: str) -> Size:
 
 
 def _read_size_table(path: Path) -> dict[str, Size]:
-    lines = files.read_lines(path)
-    delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
-    header = [re.sub(r"[\s_-]", "", cell).lower() for cell in rows[0][1]] if rows else []
-    required_columns = ("filename", "width", "height")
-    if any(header.count(name) != 1 for name in required_columns):
-        raise ValueError(
-            f"{path}: expected the columns file_name, width and height in the first row; "
-            f"got {format_sample(rows[0][1] if rows else [])}"
-        )
-    sizes: dict[str, Size] = {}
-    for line_number, row in rows[1:]:
-        location = f"{path}, line {line_number}"
-        if len(row) < len(header) or "".join(row[len(header) :]).strip():
-            raise ValueError(f"{location}: expected {len(header)} columns; got {len(row)}")
-        name, *sides = (row[header.index(column)].strip() for column in required_columns)
-        size = _validate_size(sides, location)
-        if sizes.setdefault(name, size) != size:
-            raise ValueError(f"{location}: {name!r} has another size in an earlier row")
+    table, sizes = CsvTable(path), dict[str, Size]()
+    if not table.fields.keys() >= {"image", "width", "height"}:
+        raise table.make_column_error("the columns file_name, width and height")
+    names, indices = table.get_keys("image")
+    sides = (table.get_numbers(field).tolist() for field in ("width", "height"))
+    for row, size in enumerate(zip(*sides, strict=True)):
+        name, is_valid = names[indices[row]], all(0 < x < math.inf for x in size)
+        if name is not None and (sizes.setdefault(str(name), size) != size or not is_valid):
+            raise ValueError(
+                f"{table.locate(row)}: expected one positive width and height for {name!r}; "
+                f"got {size}"
+            )
     return sizes
+
+
+def fill_image_sizes(
+    annotations: Annotations, images: Sequence[Id], sizes: Array, get_size: SizeLookup | None
+) -> None:
+    """Look up the images that have rows, and write them into `sizes`, where NaN is unknown."""
+    for index in np.unique(annotations.image_indices):
+        if size := get_size and get_size(str(images[index])):
+            sizes[index] = size
+        elif np.isnan(sizes[index]).any():
+            raise ValueError(
+                f"{annotations.source} has normalized coordinates, but the size of "
+                f"{images[index]!r} is unknown. Give {format_option('image_sizes')}: the "
+                "directory of images, a CSV file of file_name,width,height, or one size such "
+                "as 640x480"
+            )
 
 
 def read_image_size(path: Path) -> Size:

@@ -13,9 +13,8 @@ from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Annotations, SourceFormat
 from ioukit.evaluation._data.names import normalize_unicode
 from ioukit.evaluation._data.shapes import Shapes
-from ioukit.evaluation._read.csv_kernels import factorize_cells, parse_decimals
 from ioukit.evaluation._read.files import FileList, Input, read_bytes, read_lines
-from ioukit.evaluation._read.text_kernels import split_fields
+from ioukit.evaluation._read.text_kernels import factorize_cells, parse_decimals, split_fields
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?,?|nan|[-+]?inf", re.IGNORECASE)
 _CLASS_NUMBER = re.compile(r"\+?\d{1,18}(\.0*)?|\d\.\d+e\+0\d", re.ASCII)

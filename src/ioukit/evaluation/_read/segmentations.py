@@ -3,6 +3,7 @@
 import struct
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain, compress
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ioukit._backends import masks
 from ioukit._utils.typing import Array
+from ioukit.evaluation._data.annotations import Annotations
 from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, Shapes
 from ioukit.evaluation._read import json_records
 
@@ -38,15 +40,18 @@ def count_nonempty(values: list[Any]) -> int:
     return sum(bool(x) and x != [[]] for x in values)
 
 
-def rasterize_shapes(polygons: Shapes, image_sizes: Array, locate: masks.Locator) -> Shapes:
-    """Return a mask for each polygon in pixels, given its image's (width, height)."""
-    sizes = masks.validate_sizes(image_sizes[:, ::-1].tolist(), locate)
+def rasterize_polygons(annotations: Annotations) -> Annotations:
+    """Replace polygons in pixels by masks of their images' sizes."""
+    polygons, locate, image_sizes = annotations.shapes, annotations.locate, annotations.image_sizes
+    if polygons.masks is not None or image_sizes is None:
+        return annotations
+    sizes = masks.validate_sizes(image_sizes[annotations.image_indices, ::-1].tolist(), locate)
     texts = []
     if len(polygons):
         counts = polygons.count_vertices(np.arange(len(polygons)))
         texts = masks.rasterize(polygons.values, counts, np.ones_like(counts), sizes, locate)
     compressed = masks.build_compressed(*masks.join_counts(texts, sizes, locate), sizes)
-    return Shapes.from_masks(compressed, locate)
+    return replace(annotations, shapes=Shapes.from_masks(compressed, locate))
 
 
 def _list_polygons(value: list[Any]) -> list[list[float]]:

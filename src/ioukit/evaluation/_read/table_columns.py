@@ -144,11 +144,8 @@ class Table:
         values, indices = self._factorize(field)
         keys: list[Id | None] = []
         for value in values:
-            if type(value) is str:  # the usual case, which a large table has many times
-                keys.append(value.strip() or None)
-                continue
             value = value.item() if isinstance(value, np.generic) else value
-            if isinstance(value, str | os.PathLike):
+            if isinstance(value, (str, os.PathLike)):
                 keys.append(str(value).strip() or None)
             elif is_missing(value) or (isinstance(value, int | float) and value % 1 == 0):
                 keys.append(None if is_missing(value) else int(value))
@@ -159,6 +156,10 @@ class Table:
             return keys, indices
         distinct, mapping = factorize(keys)
         return distinct, mapping[indices]
+
+    def make_column_error(self, expected: str) -> ValueError:
+        names = ", ".join(repr(name)[:40] for name in self.names[:20]) or "none"
+        return ValueError(f"{self.name}: expected {expected}; got the columns {names}")
 
     def make_cell_error(self, row: int, field: str, expected: str, value: Any) -> ValueError:
         actual = "nothing" if value is None else repr(value)[:40]

@@ -1,8 +1,6 @@
 """Tables with one row for each shape: DataFrames, dicts of columns and CSV files."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +17,12 @@ from ioukit.evaluation._data.annotations import (
     format_sample,
 )
 from ioukit.evaluation._data.names import normalize_unicode
-from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, Shapes
+from ioukit.evaluation._data.shapes import (
+    MAX_NORMALIZED_COORDINATE,
+    Shapes,
+    describe_length,
+    is_valid_length,
+)
 from ioukit.evaluation._read.csv_table import CsvTable
 from ioukit.evaluation._read.files import Input, strip_image_extension
 from ioukit.evaluation._read.keypoints import stack_keypoints
@@ -68,9 +71,7 @@ def read_table(request: Input) -> Annotations:
     if key not in request.cache:
         request.cache[key] = _read_rows(request)
     table, annotations, is_shape = request.cache[key]
-    annotations = replace(
-        annotations, counts=Counter(), extra_columns={**annotations.extra_columns}
-    )
+    annotations = annotations.copy()
     if request.has_scores:
         annotations = convert_to_detections(annotations)
         annotations.scores, annotations.lists_all_images = _read_scores(table, is_shape), True
@@ -107,10 +108,8 @@ def _read_rows(request: Input) -> tuple[Table, Annotations, Array]:
         # As TensorFlow's scripts write it, a table omits every image without objects.
         lists_all_images=bool(is_listed.sum() > len(rows)),
     )
-    names, ids = (list(images[x]) if x in images else None for x in ("image", "image_id"))
-    _set_images(annotations, names, ids)
-    names, ids = (list(classes[x]) if x in classes else None for x in ("label", "label_id"))
-    _set_classes(annotations, names, ids)
+    _set_images(annotations, images.get("image"), images.get("image_id"))
+    _set_classes(annotations, classes.get("label"), classes.get("label_id"))
     if {"image_width", "image_height"} <= table.fields.keys():
         annotations.image_sizes = np.full((len(annotations.images), 2), np.nan)
         for axis, field in enumerate(["image_width", "image_height"]):
@@ -118,11 +117,6 @@ def _read_rows(request: Input) -> tuple[Table, Annotations, Array]:
             is_known = is_listed & (values > 0)
             annotations.image_sizes[image_indices[is_known], axis] = values[is_known]
     return table, annotations, is_shape
-
-
-def _make_column_error(table: Table, expected: str) -> ValueError:
-    names = ", ".join(repr(name)[:40] for name in table.names[:20]) or "none"
-    return ValueError(f"{table.name}: expected {expected}; got the columns {names}")
 
 
 def _read_keys(table: Table, field: str, usual_names: str) -> tuple[dict[str, Array], Array]:
@@ -133,7 +127,7 @@ def _read_keys(table: Table, field: str, usual_names: str) -> tuple[dict[str, Ar
         keys[name] = np.fromiter(values, object)
         indices.append(rows)
     if not keys:
-        raise _make_column_error(table, f"a column named {usual_names}")
+        raise table.make_column_error(f"a column named {usual_names}")
     if len(keys) == 1:
         return keys, indices[0]
     codes = indices[0].astype(np.int64) << 32 | indices[1]
@@ -144,7 +138,7 @@ def _read_keys(table: Table, field: str, usual_names: str) -> tuple[dict[str, Ar
 
 def _select_keys(
     table: Table, keys: dict[str, Array], indices: Array, is_used: Array
-) -> tuple[dict[str, Array], Array]:
+) -> tuple[dict[str, Any], Array]:
     """Keep the keys of the used rows, which must all have one."""
     for field, values in keys.items():
         if (is_absent := np.equal(values, None)[indices] & is_used).any():
@@ -152,7 +146,7 @@ def _select_keys(
     is_kept = np.zeros(len(values), bool)
     is_kept[indices[is_used]] = True
     new_indices = is_kept.cumsum(dtype=np.int32) - 1
-    return {field: values[is_kept] for field, values in keys.items()}, new_indices[indices]
+    return {field: list(x[is_kept]) for field, x in keys.items()}, new_indices[indices]
 
 
 def _are_integers(keys: Sequence[Any]) -> bool:
@@ -247,9 +241,9 @@ def _find_layout(table: Table, fmt: str | None) -> _Layout | None:
         missing = [x for x in nearest.fields.split() if x not in present]
         if missing and nearest.formats == ("xyxy",):
             usual = {"x1": "xmin", "y1": "ymin", "x2": "xmax", "y2": "ymax"}
-            raise _make_column_error(table, f"a column named {usual[missing[0]]} or {missing[0]}")
+            raise table.make_column_error(f"a column named {usual[missing[0]]} or {missing[0]}")
         expected = "xmin, ymin, xmax, ymax, or x1 to y4, or x, y, w, h, or a column of `boxes`"
-        raise _make_column_error(table, f"the coordinates {expected}")
+        raise table.make_column_error(f"the coordinates {expected}")
     for side in "width", "height":
         if side[0] in layout.fields.split() and side[0] not in fields:
             fields[side[0]] = fields.pop(side)
@@ -259,11 +253,10 @@ def _find_layout(table: Table, fmt: str | None) -> _Layout | None:
 def _read_nested_shapes(table: Table, field: str, fmt: str | None) -> tuple[Shapes, Array]:
     """Read a column that has all the coordinates of a shape, or its run lengths, in each row."""
     if field not in table.fields:
-        raise _make_column_error(table, f"a column named {field}")
+        raise table.make_column_error(f"a column named {field}")
     cells = table.get_values(field)
-    is_shape = np.array(
-        [len(x) if hasattr(x, "__len__") else not is_missing(x) for x in cells], bool
-    )
+    lengths = np.array([len(x) if hasattr(x, "__len__") else not is_missing(x) for x in cells])
+    is_shape = lengths > 0
     rows = np.flatnonzero(is_shape).tolist()
 
     def locate(index: int) -> str:
@@ -276,21 +269,12 @@ def _read_nested_shapes(table: Table, field: str, fmt: str | None) -> tuple[Shap
             f"{table.describe(field)} could hold corners or sizes. Give {format_option('fmt')}, "
             "such as 'xyxy' or 'xywh'"
         )
-    shape_format, arrays = FORMATS[fmt or "xyxy"], [np.empty(0)]
-    count = shape_format.field_count
-    for row in rows:
-        values = _flatten_cell(cells[row])
-        is_valid = len(values) >= 6 and len(values) % 2 == 0
-        if (
-            not (is_valid if shape_format.is_list else len(values) == count)
-            or np.isnan(values).any()
-        ):
-            expected = "3 or more x, y pairs" if shape_format.is_list else f"{count} numbers"
-            expected += f" (fmt={shape_format.name!r})"
-            raise table.make_cell_error(row, field, expected, cells[row])
-        arrays.append(values)
-    lengths = np.array(list(map(len, arrays[1:])), np.int64)
-    return Shapes.from_flat(fmt or "xyxy", np.concatenate(arrays), lengths), is_shape
+    fmt, arrays = fmt or "xyxy", [_flatten_cell(cells[row]) for row in rows]
+    for row, values in zip(rows, arrays, strict=True):
+        if not is_valid_length(fmt, len(values)) or np.isnan(values).any():
+            raise table.make_cell_error(row, field, f"{describe_length(fmt)} ({fmt=})", cells[row])
+    lengths = np.array(list(map(len, arrays)), np.int64)
+    return Shapes.from_flat(fmt, np.concatenate([np.empty(0), *arrays]), lengths), is_shape
 
 
 def _flatten_cell(cell: Any) -> Array:
@@ -312,7 +296,7 @@ def _read_keypoints(table: Table, request: Input, annotations: Annotations, rows
 
 def _read_scores(table: Table, is_shape: Array) -> Array:
     if "score" not in table.fields:
-        raise _make_column_error(table, "a column named score or confidence")
+        raise table.make_column_error("a column named score or confidence")
     scores = table.get_numbers("score")
     if (is_lost := (scores > 0) & ~is_shape).any():
         raise ValueError(f"{table.locate(int(is_lost.argmax()))}: got a score without coordinates")
@@ -327,7 +311,8 @@ def _read_optional_columns(table: Table, annotations: Annotations, rows: Array) 
     annotations.has_masks = "masks" in fields
     if "keypoints" in fields and "keypoints" not in annotations.extra_columns:
         annotations.counts[f"{kind}_with_unscored_keypoints"] = len(rows)
-    if "angle" in fields and annotations.shapes.fmt not in (*_ROTATED_FORMATS, "polygon"):
+    shapes = annotations.shapes
+    if "angle" in fields and shapes.offsets is None and shapes.fmt not in _ROTATED_FORMATS:
         is_rotated = abs(table.get_numbers("angle")[rows]) > 0
         annotations.counts[f"{kind}_with_unused_angle"] = int(is_rotated.sum())
     if annotations.scores is not None:

@@ -4,9 +4,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from ioukit._geometry.formats import FORMATS, MAX_VERTICES
+from ioukit._geometry.formats import FORMATS
 from ioukit.evaluation._data.annotations import Annotations, SourceFormat
-from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._data.shapes import Shapes, describe_length, is_valid_length
 from ioukit.evaluation._read.files import Input, strip_image_extension
 from ioukit.evaluation._read.rows import (
     NUMBER,
@@ -21,8 +21,6 @@ from ioukit.evaluation._read.rows import (
 PLAIN_TEXT = SourceFormat("text", score_column="second")
 DOTA = SourceFormat("dota")
 _DOTA_HEADERS = ("imagesource:", "gsd:", "acquisition")
-_ORIENTED_RESULTS = SourceFormat("class results")
-_AXIS_ALIGNED_RESULTS = SourceFormat("class results", has_bounding_boxes=True)
 # py-faster-rcnn puts a UUID after "comp4", and SSD implementations omit "comp4".
 _FILE_NAME = re.compile(r"(task[12]|(?:comp\d+(?:[_-][^_]+)?_)?det_[^_]+)_(.+)", re.IGNORECASE)
 _COLUMNS = {"polygon": "x1 y1 x2 y2 x3 y3 x4 y4", "xyxy": "xmin ymin xmax ymax"}
@@ -53,15 +51,10 @@ def _parse_plain_row(fmt: str, has_score: bool, fields: list[str]) -> Row:
     start = 1
     while start < stop and not NUMBER.fullmatch(fields[start]):
         start += 1
-    count = stop - start - has_score
-    if fmt == "polygon":
-        is_valid = count % 2 == 0 and 3 <= count // 2 <= MAX_VERTICES
-        columns = f"x y x y ... (3 to {MAX_VERTICES} vertices)"
-    else:
-        is_valid = count == FORMATS[fmt].field_count
-        columns = f"and {FORMATS[fmt].field_count} numbers for {fmt}"
+    is_valid = is_valid_length(fmt, stop - start - has_score)
     if not is_valid or (start > 1 and NUMBER.fullmatch(fields[0])):
-        raise make_column_error(f"class{' score' * has_score} {columns}", fields)
+        columns = f"class{' score' * has_score} and {describe_length(fmt)} for {fmt}"
+        raise make_column_error(columns, fields)
     score = parse_number(fields[start], "the score") if has_score else 0
     coordinates = parse_coordinates(fields[start + has_score : stop])
     return Row(" ".join(fields[:start]), coordinates, score, is_difficult)
@@ -97,7 +90,7 @@ def read_class_results(request: Input) -> Annotations:
             raise ValueError(f"{first} and {path} are for the same class. Remove one")
         fmt = file_fmt
         table.add_lines(path, partial(_parse_result_row, class_name, _COLUMNS[fmt]))
-    source_format = _ORIENTED_RESULTS if fmt == "polygon" else _AXIS_ALIGNED_RESULTS
+    source_format = SourceFormat("class results", has_bounding_boxes=FORMATS[fmt].is_axis_aligned)
     return table.build_annotations(source_format, Shapes.from_flat(fmt, *table.get_numbers()))
 
 

@@ -1,6 +1,5 @@
 """Pascal VOC XML: one file for each image."""
 
-import math
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +10,7 @@ import numpy as np
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Annotations, SourceFormat
 from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._read.coco_metadata import parse_size
 from ioukit.evaluation._read.files import Input, read_bytes
 from ioukit.evaluation._read.rows import Row, RowError, RowTable, parse_number
 
@@ -28,12 +28,12 @@ def read_voc(request: Input) -> Annotations:
     rotated_count = 0
     for path in table.iterate_files():
         root = _parse_file(path, allow_empty=request.has_scores)
-        sizes.append([_parse_optional(root.findtext(f"size/{tag}")) for tag in ("width", "height")])
+        sizes.append([parse_size(root.findtext(f"size/{tag}")) for tag in ("width", "height")])
         objects = root.findall("object")
         if len(objects) < sum(1 for _ in root.iter("object")):
             raise ValueError(f"{path}: expected every <object> directly inside <annotation>")
         angles = root.findall("object/attributes/attribute[name='rotation']/value")
-        rotated_count += sum(abs(_parse_optional(x.text)) > 0 for x in angles)
+        rotated_count += sum(abs(parse_size(x.text)) > 0 for x in angles)
         for number, element in enumerate(objects, 1):
             table.add_row(number, partial(_parse_object, request.has_scores), element)
     annotations = table.build_annotations(VOC, _build_shapes(*table.get_numbers()))
@@ -66,14 +66,6 @@ def _parse_file(path: Path, allow_empty: bool) -> Element:
     if root.tag != "annotation":
         raise ValueError(f"{path}: expected Pascal VOC's <annotation>; got <{root.tag}>")
     return root
-
-
-def _parse_optional(text: str | None) -> float:
-    """Return NaN for invalid text. Alignment raises an error if it needs such a size."""
-    try:
-        return parse_number(text, "the size")
-    except RowError:
-        return math.nan
 
 
 def _parse_object(has_score: bool, element: Element) -> Row:

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Annotations, SourceFormat, format_option
-from ioukit.evaluation._data.shapes import Shapes
+from ioukit.evaluation._data.shapes import Shapes, take_ranges
 from ioukit.evaluation._read import keypoints
 from ioukit.evaluation._read.files import FileList, Input
 from ioukit.evaluation._read.rows import (
@@ -20,47 +20,16 @@ from ioukit.evaluation._read.rows import (
     parse_coordinates,
 )
 
-Task = Literal["segment", "pose", "obb"]
-
 YOLO = SourceFormat("yolo", score_column="last")
-TASKS: dict[str, Task | None] = {
-    "yolo": None,
-    "yolo-seg": "segment",
-    "yolo-pose": "pose",
-    "yolo-obb": "obb",
-}
-"""What rows with more than a box hold. None infers polygons or poses from all the rows."""
+YOLO_FORMATS = ("yolo", "yolo-seg", "yolo-pose", "yolo-obb")
+"""They say what rows with more than a box hold. "yolo" infers polygons or poses from all rows."""
 
 _SCORE_HINT = ". Predictions need scores: save them with save_conf=True"
 
 
-def read_yolo(request: Input, task: Task | None) -> Annotations:
+def read_yolo(request: Input, file_format: str) -> Annotations:
     file_list = request.file_list.select_suffix(".txt")
-    return decode_table(request, read_table(request, file_list, task), task)
-
-
-def read_table(request: Input, file_list: FileList, task: Task | None) -> RowTable:
-    table = RowTable(request, file_list)
-    table.add_files(partial(_parse_row, task == "obb", request.has_scores))
-    return table
-
-
-def decode_table(
-    request: Input, table: RowTable, task: Task | None, config: Mapping[str, Any] | None = None
-) -> Annotations:
-    """`config` is the content of the data.yaml, if the labels have one."""
-    decoder = _RowDecoder(request, table, task)
-    shapes, scores, counts = decoder.decode_rows()
-    annotations = table.build_annotations(YOLO, shapes)
-    if request.iou_type == "keypoints" and len(annotations):
-        if not counts.pop("pose_rows", 0):
-            raise keypoints.make_missing_error(request)
-        keypoints.add_yolo_keypoints(annotations, *decoder.take_keypoints(), request, config or {})
-    annotations.scores, annotations.is_normalized = scores, True
-    annotations.lists_all_images = False  # an image without objects needs no file
-    annotations.counts += counts
-    parse_class_numbers(annotations, allow_names=False)
-    return annotations
+    return YoloRows(request, file_list, file_format).build_annotations({})
 
 
 def _parse_row(is_oriented: bool, has_score: bool, fields: list[str]) -> Row:
@@ -74,38 +43,49 @@ def _parse_row(is_oriented: bool, has_score: bool, fields: list[str]) -> Row:
     return Row(fields[0], parse_coordinates(fields[1:]))
 
 
-class _RowDecoder:
+class YoloRows:
     """Removes each row's track id and score, and decodes the shape that remains."""
 
-    def __init__(self, request: Input, table: RowTable, task: Task | None) -> None:
-        self._request, self._table, self._task = request, table, task
-        self._numbers, self._lengths = table.get_numbers()
+    def __init__(self, request: Input, file_list: FileList, file_format: str) -> None:
+        self._request, self._format, self.table = request, file_format, RowTable(request, file_list)
+        self.table.add_files(partial(_parse_row, file_format == "yolo-obb", request.has_scores))
+        self._numbers, self._lengths = self.table.get_numbers()
         self._starts = self._lengths.cumsum() - self._lengths
         self._counts: Counter[str] = Counter()
 
-    def decode_rows(self) -> tuple[Shapes, Array | None, Counter[str]]:
+    def build_annotations(self, config: Mapping[str, Any]) -> Annotations:
+        """`config` is the content of the data.yaml, if the labels have one."""
+        request = self._request
         self._remove_track_ids()
-        scores = self._remove_scores() if self._request.has_scores else None
-        if self._task == "obb":
-            corners = self._take_columns(np.arange(len(self._starts)), 8)
-            return Shapes.from_flat("polygon", corners.ravel(), self._lengths), scores, self._counts
-        boxes = self._take_columns(np.arange(len(self._starts)), 4)
-        if self._request.iou_type == "segm":
-            return self._decode_outlines(boxes), scores, self._counts
-        if len(rows := np.flatnonzero(self._lengths > 4)):
-            if (self._task or self._infer_task(rows)) == "pose":
-                self._counts["pose_rows"] = len(rows)
-            else:
-                self._counts["polygon_rows"] = len(rows)
-                polygons = self._take_polygons(rows)
-                boxes[rows] = polygons.compute_bounding_boxes().convert("cxcywh").values
-        return Shapes("cxcywh", boxes), scores, self._counts
+        scores = self._remove_scores() if request.has_scores else None
+        annotations = self.table.build_annotations(YOLO, self._decode_shapes())
+        if request.iou_type == "keypoints" and len(annotations):
+            if not self._counts.pop("pose_rows", 0):
+                raise keypoints.make_missing_error(request)
+            numbers = take_ranges(self._numbers, self._starts + 4, self._lengths - 4)
+            keypoints.add_yolo_keypoints(annotations, numbers, self._lengths - 4, request, config)
+        annotations.scores, annotations.is_normalized = scores, True
+        annotations.lists_all_images = False  # an image without objects needs no file
+        annotations.counts += self._counts
+        parse_class_numbers(annotations, allow_names=False)
+        return annotations
 
-    def take_keypoints(self) -> tuple[Array, Array]:
-        """Return the concatenated numbers after each box, and each row's length."""
-        lengths = self._lengths - 4
-        offsets = np.repeat(self._starts + 4 - (lengths.cumsum() - lengths), lengths)
-        return self._numbers.take(offsets + np.arange(len(offsets))), lengths
+    def _decode_shapes(self) -> Shapes:
+        if self._format == "yolo-obb":
+            return self._take_polygons(np.arange(len(self._starts)))
+        boxes = self._take_columns(np.arange(len(self._starts)), 4)
+        rows = np.flatnonzero(self._lengths > 4)
+        has_poses = len(rows) > 0 and self._are_poses(rows)
+        if self._request.iou_type == "segm":
+            if has_poses or (len(boxes) and not len(rows)):
+                actual = "a box with keypoints" if has_poses else "only boxes"
+                self._reject_row(0, f"expected polygons for iou_type='segm'; got {actual}")
+            return self._decode_outlines(boxes, rows)
+        self._counts["pose_rows" if has_poses else "polygon_rows"] = len(rows)
+        if len(rows) and not has_poses:
+            polygons = self._take_polygons(rows)
+            boxes[rows] = polygons.compute_bounding_boxes().convert("cxcywh").values
+        return Shapes("cxcywh", boxes)
 
     def _take_columns(self, rows: Array, count: int) -> Array:
         return np.asarray(self._numbers[self._starts[rows, None] + np.arange(count)])
@@ -114,11 +94,11 @@ class _RowDecoder:
         return np.asarray(self._numbers[self._starts + self._lengths - 1])
 
     def _reject_row(self, row: int, message: str) -> NoReturn:
-        raise ValueError(f"{self._table.locate(row)}: {message}")
+        raise ValueError(f"{self.table.locate(row)}: {message}")
 
     def _remove_track_ids(self) -> None:
         has_scores, last = self._request.has_scores, self._get_last_column()
-        extra_counts = self._lengths - (8 if self._task == "obb" else 4) - has_scores
+        extra_counts = self._lengths - (8 if self._format == "yolo-obb" else 4) - has_scores
         is_integer = np.isfinite(last) & (last == last.round())
         if (is_invalid := (extra_counts == 1) & ~is_integer).any():
             row = int(is_invalid.argmax())
@@ -142,15 +122,10 @@ class _RowDecoder:
         self._lengths -= 1
         return scores
 
-    def _decode_outlines(self, boxes: Array) -> Shapes:
+    def _decode_outlines(self, boxes: Array, rows: Array) -> Shapes:
         """Return each row's polygon, which alignment rasterizes. A box among them is filled."""
         is_box = self._lengths == 4
-        rows = np.flatnonzero(~is_box)
-        if len(boxes) and (not len(rows) or (self._task or self._infer_task(rows)) == "pose"):
-            actual = "a box with keypoints" if len(rows) else "only boxes"
-            self._reject_row(0, f"expected polygons for iou_type='segm'; got {actual}")
-        kind = "detections" if self._request.role == "detection" else "objects"
-        self._counts[f"{kind}_as_rectangles"] = int(is_box.sum())
+        self._counts[f"{self._request.row_kind}_as_rectangles"] = int(is_box.sum())
         lengths = np.where(is_box, 8, self._lengths)
         numbers, is_corner = np.empty(lengths.sum()), is_box.repeat(lengths)
         numbers[~is_corner] = self._take_polygons(rows).values.ravel()
@@ -163,20 +138,19 @@ class _RowDecoder:
         if (is_odd := lengths % 2 == 1).any():
             message = f"expected x y pairs for a polygon; got {lengths[is_odd][0]} coordinates"
             self._reject_row(rows[is_odd][0], message + _SCORE_HINT * self._request.has_scores)
-        offsets = np.repeat(self._starts[rows] - (lengths.cumsum() - lengths), lengths)
-        coordinates = self._numbers.take(offsets + np.arange(len(offsets)))
+        coordinates = take_ranges(self._numbers, self._starts[rows], lengths)
         return Shapes.from_flat("polygon", coordinates, lengths)
 
-    def _infer_task(self, rows: Array) -> Task:
+    def _are_poses(self, rows: Array) -> bool:
         """Distinguish polygons from poses, whose rows can have the same number of columns."""
         length, has_scores = int(self._lengths[rows[0]]), self._request.has_scores
-        if (self._lengths[rows] != length).any():
-            return "segment"
+        if self._format != "yolo" or (self._lengths[rows] != length).any():
+            return self._format == "yolo-pose"
         table = self._take_columns(rows, length)
         table = table[np.isfinite(table).all(axis=1)]
         has_triples = (length - 4) % 3 == 0
         if has_triples and np.isin(table[:, 6::3], (0, 1, 2)).all():  # visibility flags
-            return "pose"
+            return True
         # Predicted keypoints often lie outside their box, and labeled ones seldom do.
         min_fraction = 0.5 if has_scores else 0.9
         is_pose = any(
@@ -186,7 +160,7 @@ class _RowDecoder:
         )
         is_polygon = length % 2 == 0 and _compute_polygon_fraction(table) >= 0.9
         if is_pose != is_polygon:
-            return "pose" if is_pose else "segment"
+            return is_pose
         self._reject_row(
             rows[0],
             f"the {length} coordinates are not clearly a polygon, or a box with keypoints. Set "

@@ -29,31 +29,24 @@ _MIN_COORDINATE, _MAX_COORDINATE = -0.01, 1.01
 class YoloDataset:
     def __init__(self, request: Input) -> None:
         assert request.path is not None
-        if request.file_format not in (None, *yolo.TASKS):
-            raise make_choice_error("truth_format", request.file_format, yolo.TASKS)
+        if request.file_format not in (None, *yolo.YOLO_FORMATS):
+            raise make_choice_error("truth_format", request.file_format, yolo.YOLO_FORMATS)
         self._request, self._path = request, request.path
         self._config = metadata.read_yaml(self._path)
-        self._task = yolo.TASKS[request.file_format or "yolo"]
-        if self._task is None and "kpt_shape" in self._config:
-            self._task = "pose"
+        self._format = request.file_format or "yolo"
+        if self._format == "yolo" and "kpt_shape" in self._config:
+            self._format = "yolo-pose"
         self._images = self._list_images(request.split or "val")
 
     def infer_detection_format(self, request: Input) -> str | None:
         """Return the format of Ultralytics' predictions.json or save_txt output, or None."""
-        if request.path is None or is_coco(request):
-            return (
-                "ultralytics"
-                if is_coco(request) and not isinstance(request.source, Mapping)
-                else None
-            )
-        listing = request.file_list
-        if listing.find_label_suffixes() != [".txt"]:
+        if is_coco(request):
+            return None if isinstance(request.source, Mapping) else "ultralytics"
+        if request.path is None or request.file_list.find_label_suffixes() != [".txt"]:
             return None
-        if self._task is None and request.iou_type == "segm":
-            return "yolo-seg"
-        if self._task is not None:
-            return next(name for name, task in yolo.TASKS.items() if task == self._task)
-        paths = [path for path, _ in listing.select_suffix(".txt").files]
+        if self._format != "yolo" or request.iou_type == "segm":
+            return self._resolve_format(is_oriented=False)
+        paths = [path for path, _ in request.file_list.select_suffix(".txt").files]
         lengths = (len(line.split()) for path in paths for line in files.read_lines(path))
         is_oriented = set(islice(filter(None, lengths), _SAMPLE_ROW_COUNT)) == {10}
         return "yolo-obb" if is_oriented else "yolo"
@@ -63,11 +56,10 @@ class YoloDataset:
         labeled = np.flatnonzero([path is not None for path in labels]).astype(np.int32)
         names = list(self._images)
         file_list = FileList(self._path, [(x, names[i]) for i, x in enumerate(labels) if x])
-        # Ultralytics reads any longer row as a polygon, unless the data set declares keypoints.
-        task = self._task or ("obb" if is_oriented else "segment")
-        table, sizes = yolo.read_table(self._request, file_list, task), self._read_sizes()
+        label_rows = yolo.YoloRows(self._request, file_list, self._resolve_format(is_oriented))
+        numbers, sizes = label_rows.table.get_numbers(), self._read_sizes()
         annotations = replace(
-            yolo.decode_table(self._request, table, task, self._config),
+            label_rows.build_annotations(self._config),
             image_names=names,
             image_sizes=sizes,
             lists_all_images=True,
@@ -77,7 +69,7 @@ class YoloDataset:
         annotations.metadata["image_directory"] = str(self._image_directory)
         annotations.image_indices = labeled.take(annotations.image_indices)
         is_rejected = sizes.min(axis=1) < _MIN_IMAGE_SIDE
-        is_valid = self._find_valid_rows(annotations, *table.get_numbers())
+        is_valid = self._find_valid_rows(annotations, *numbers)
         class_count, class_ids = self._count_classes(), annotations.class_ids or []
         is_valid &= np.less(class_ids, class_count)[annotations.class_indices]
         is_rejected[annotations.image_indices[~is_valid]] = True
@@ -90,7 +82,7 @@ class YoloDataset:
                 f"{_MIN_IMAGE_SIDE} pixels or more"
             )
         is_kept = ~is_rejected[annotations.image_indices]
-        rows = _find_distinct_rows(annotations, *table.get_numbers())
+        rows = _find_distinct_rows(annotations, *numbers)
         annotations = annotations.take(rows[is_kept[rows]])
         annotations.class_ids = [x for x in class_ids if x < class_count]  # they ascend
         annotations.counts["objects_rejected"] = int((~is_kept).sum())
@@ -102,6 +94,10 @@ class YoloDataset:
         if class_names is None and "names" in self._config:
             class_names = self._path
         return apply_class_names(annotations, class_names, "truth")
+
+    def _resolve_format(self, is_oriented: bool) -> str:
+        """Ultralytics reads any longer row as a polygon, unless the data set declares keypoints."""
+        return self._format if self._format != "yolo" else "yolo-obb" if is_oriented else "yolo-seg"
 
     def _count_classes(self) -> float:
         """Return the file's number of classes, or infinity if the user names them."""
@@ -117,12 +113,12 @@ class YoloDataset:
     def _find_valid_rows(self, annotations: Annotations, numbers: Array, lengths: Array) -> Array:
         """Return whether Ultralytics' loader accepts each row, given the rows' own numbers."""
         boxes, images = annotations.shapes, annotations.image_indices
-        if boxes.fmt == "polygon":
+        if boxes.offsets is not None:
             boxes = boxes.compute_bounding_boxes().convert("cxcywh")
         values = boxes.values
         is_valid: Array = (values >= _MIN_COORDINATE).all(axis=1)
         is_valid[boxes.find_invalid_rows()] = False
-        if self._task != "pose":  # a file must not mix boxes and polygons
+        if self._format != "yolo-pose":  # a file must not mix boxes and polygons
             is_valid &= (lengths != 4) | ~np.isin(images, images[lengths > 5])
         elif len(set(lengths)) == 1 and lengths[0] > 4:  # the upper limit is for keypoints alone
             values = numbers.reshape(len(lengths), -1)[:, 4:]
@@ -215,7 +211,7 @@ def _list_entry(path: Path) -> list[Path]:
     if files.IMAGE_EXTENSION.search(path.name) and path.is_file():
         return [path]
     if path.is_dir():
-        return [x for x in files.walk_files(path) if files.IMAGE_EXTENSION.search(x.name)]
+        return [path / name for name in files.list_images(path)]
     lines = [line.strip().replace("\\", "/") for line in files.read_lines(path) if line.strip()]
     roots = [path.parent if x[:2] == "./" or (path.parent / x).exists() else Path() for x in lines]
     return [_make_absolute(root / line) for root, line in zip(roots, lines, strict=True)]
