@@ -386,6 +386,7 @@ def test_pickles_and_copies():
     assert copy.deepcopy(module).measure(A, B) == 0.25
 
 
+@pytest.mark.slow
 def test_modifiers_and_parameters_inside_a_compiled_function():
     def loss(pred):
         sized = ik.mpdiou.using(image_size=(20, 15))

@@ -39,7 +39,7 @@ def check_against_matrix(measure, a, b, above, fmt="xyxy", to_numpy=np.asarray, 
 @on_search_backends
 @pytest.mark.parametrize("fmt", ["cxcywh", *SHAPE_FORMATS])
 def test_every_shape(backend, fmt):
-    a, b = make_scene(70, 0, fmt, 60), make_scene(19, 1, fmt, 60)
+    a, b = make_scene(9, 0, fmt, 60), make_scene(70, 1, fmt, 60)
     a[3], b[0], b[17] = np.nan, np.nan, b[2]
     a, b = (backend.make_array(x, "float32") for x in (a, b))
     check_against_matrix(ik.iou, a, b, 0.1, fmt, backend.to_numpy, atol=1e-6)

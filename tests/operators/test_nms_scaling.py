@@ -1,6 +1,7 @@
 """The work that searches do, counted in calls of their resumable loops."""
 
 import _thread
+import signal
 import threading
 from collections import Counter
 
@@ -94,6 +95,8 @@ def test_an_interrupt_stops_nms_between_calls(call_counts):
                 return _thread.interrupt_main()
 
     thread = threading.Thread(target=interrupt_once_started)
+    # A shell's background job ignores SIGINT.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     thread.start()
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -101,6 +104,7 @@ def test_an_interrupt_stops_nms_between_calls(call_counts):
     finally:
         stopped.set()
         thread.join()
+        signal.signal(signal.SIGINT, handler)
     assert call_counts.total() < 100
 
 

@@ -103,6 +103,7 @@ def test_compile_without_a_graph_break(pred, expected):
     assert_close(pred.grad, expected)
 
 
+@pytest.mark.slow
 def test_a_new_normalizer_does_not_recompile(pred):
     def normalized(pred, count):
         return ik.iou.loss(pred, TARGET, normalizer=count)

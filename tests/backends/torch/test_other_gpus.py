@@ -115,7 +115,7 @@ class Float32Device(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("method", [ik.iou, ik.iou.pairwise, ik.iou.loss])
-@pytest.mark.parametrize("fmt", [RAD, "polygon"])
+@pytest.mark.parametrize("fmt", [pytest.param(RAD, marks=pytest.mark.slow), "polygon"])
 def test_device_without_float64_keeps_the_precision_of_thin_shapes(monkeypatch, method, fmt):
     monkeypatch.setattr(execution, "has_float64", lambda x: not x.is_meta)
     boxes = make_random_shapes(5, 0, RAD) * [100, 100, 0, 0, 1] + [0, 0, 900, 0.5, 0]
