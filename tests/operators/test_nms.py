@@ -530,3 +530,13 @@ def test_clustered_candidates_give_the_greedy_result(group_count, max_keep):
     assert_array_equal(
         ik.nms(boxes, score, 0.75, groups=groups, max_keep=max_keep), expected[:max_keep]
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["multi_label", "class_agnostic", "score_penalty", "distance", "weighted"]
+)
+def test_a_string_is_not_read_as_a_true_flag(name):
+    is_padded = name in ("multi_label", "class_agnostic")
+    call = (ik.padded_nms, [SQUARE], [[1]]) if is_padded else (ik.cluster_nms, SQUARE, [1])
+    with pytest.raises(TypeError, match=f"{name} must be True or False; got 'false'"):
+        call[0](*call[1:], **{name: "false"})

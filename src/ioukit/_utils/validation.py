@@ -56,6 +56,8 @@ def validate_integer(
 
 def validate_flag(value: Any, name: str) -> bool:
     """Return True, False, 1 or 0 as a bool. Other values, such as "false", are errors."""
+    if isinstance(value, bool):
+        return value
     value = _unwrap_scalar(value)
     if not isinstance(value, numbers.Real) or value not in (0, 1):
         error_type = ValueError if isinstance(value, numbers.Real) else TypeError

@@ -21,6 +21,7 @@ from ioukit._operators.nms.detections import (
 )
 from ioukit._operators.nms.export import check_not_exporting
 from ioukit._utils.typing import ArrayLike, Result, Shapes
+from ioukit._utils.validation import validate_flag
 from ioukit.measures import diou, iou
 
 # The authors' constants.
@@ -70,9 +71,10 @@ def cluster_nms(
     """
     check_not_exporting(boxes, "cluster_nms")
     options = validate_options("cluster_nms", boxes, measure, fmt, threshold, min_score, max_keep)
-    if weighted:
+    validate_flag(score_penalty, "score_penalty")
+    if validate_flag(weighted, "weighted"):
         options.fmt.check_operation("cluster_nms with weighted=True")
-    if distance:
+    if validate_flag(distance, "distance"):
         options.fmt.check_operation("cluster_nms with distance=True")
     detections = validate_detections(boxes, scores, groups, options.fmt)
     searcher, (shapes, scores, groups) = detections.prepare_search()

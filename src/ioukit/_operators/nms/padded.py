@@ -17,7 +17,7 @@ from ioukit._operators.nms.detections import (
 )
 from ioukit._operators.nms.export import check_not_exporting, export_padded_nms
 from ioukit._utils.typing import ArrayLike, Result, Shapes
-from ioukit._utils.validation import validate_integer
+from ioukit._utils.validation import validate_flag, validate_integer
 
 
 class PaddedDetections[T](NamedTuple):
@@ -89,9 +89,11 @@ def padded_nms(
     _check_score_shape(scores, *boxes.shape[:2])
     scores, _, score_dtype = backend.promote_types(scores, scores)
     scores = scores[..., None] if scores.ndim == 2 else scores
-    batch_options = BatchOptions(
-        options.min_score, max_keep, bool(multi_label), bool(class_agnostic)
+    flags = (
+        validate_flag(multi_label, "multi_label"),
+        validate_flag(class_agnostic, "class_agnostic"),
     )
+    batch_options = BatchOptions(options.min_score, max_keep, *flags)
     if options.fmt.is_mask:  # the operator takes coordinates
         check_not_exporting(scores, "ik.padded_nms on masks")
     if options.fmt.is_mask or not backend.is_traced([boxes, scores]):
@@ -101,7 +103,6 @@ def padded_nms(
         outputs = export_padded_nms(exporter, boxes, scores, options, batch_options)
     else:
         arguments = backend.detach(boxes), backend.detach(scores), *options.serialize()
-        flags = batch_options.multi_label, batch_options.class_agnostic
         outputs = backend.call_operator("padded_nms", *arguments, *flags)
     indices, labels, scores, counts = outputs
     return PaddedDetections(indices, labels, backend.cast(scores, score_dtype), counts)
