@@ -37,7 +37,8 @@ sweep_scenes = pytest.mark.parametrize(
     [
         ("numpy", 17),
         ("fused", 17),
-        *(pytest.param(x, 17, marks=pytest.mark.slow) for x in ("operations", "interpreted")),
+        pytest.param("operations", 17, marks=pytest.mark.slow),
+        pytest.param("interpreted", 3, marks=pytest.mark.slow),  # its time grows with the count
         *(pytest.param(x, 40, marks=pytest.mark.slow) for x in ("numpy", "chunked")),
         *(pytest.param("cuda", count, marks=pytest.mark.cuda) for count in (17, 40)),
     ],
@@ -101,7 +102,8 @@ def test_matching_equals_scipy(backend, scene):
 
 @sweep_scenes
 def test_task_aligned_assignment_selects_the_highest_oks(backend, scene):
-    points, scores = backend.make_array(np.full((24, 2), 50)), backend.make_array(np.ones((24, 1)))
+    centre = backend.to_numpy(scene.b)[0, :4].reshape(2, 2).mean(axis=0)
+    points, scores = map(backend.make_array, (np.tile(centre, (24, 1)), np.ones((24, 1))))
     labels = backend.make_array([0], "int64")
     result = ik.assign_task_aligned(
         scene.a, scores, points, scene.b[:1], labels, topk=3, **scene.options
