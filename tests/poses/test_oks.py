@@ -38,7 +38,7 @@ def test_matrix_equals_pycocotools():
     assert_allclose(ik.oks.pairwise(PRED, TARGET, fmt="pose"), expected, atol=1e-14)
 
 
-@pytest.mark.parametrize("count", [17, *mark_slow([33])])
+@pytest.mark.parametrize("count", mark_slow([17, 33]))
 def test_coco_rule_for_unlabelled_targets_equals_pycocotools(count):
     pred, target, sigmas = (
         make_random_poses(9, count),
@@ -100,6 +100,15 @@ def test_edge_cases(torch_backend, count):
     gradients = np.array(torch_backend.compute_gradients(loss, pred, target, **options))
     assert_array_equal(gradients[:, [0, 1, 2, 3, 4, 6]], 0)
     assert np.isnan(gradients[:, 5]).all()
+
+
+@pytest.mark.parametrize("empty", [[], np.array([])])
+def test_an_empty_list_suits_any_keypoint_count(empty):
+    measure, poses = ik.oks.using(sigmas=make_sigmas(133)), make_random_poses(2, 133)
+    assert measure.pairwise(empty, poses, fmt="pose").shape == (0, 2)
+    assert measure.best(empty, poses, fmt="pose")[0].shape == (0,)
+    assert ik.match_boxes(empty, poses, measure=measure, fmt="pose")[2].tolist() == [0, 1]
+    assert ik.nms(empty, [], measure=measure, fmt="pose").tolist() == []
 
 
 def test_box_measures_use_the_box():

@@ -174,7 +174,7 @@ class Measure:
         plan = self._plans.find(fmt, a) if out is None else None
         if plan and (result := plan(a, b)) is not None:
             return result
-        shape_format = get_format(fmt, ".pairwise", a)
+        shape_format = get_format(fmt, ".pairwise", (a, b))
         if shape_format.is_mask:
             return masks.compute_pairwise(self._formula, self._parameters, a, b, shape_format, out)
         arguments = a, b
@@ -220,7 +220,7 @@ class Measure:
         result: tuple[Any, Any] | None
         if valid is None and (result := self._plans.run(("best", fmt), (a, b))):
             return result
-        arguments = a, b, get_format(fmt, ".best", a), valid
+        arguments = a, b, get_format(fmt, ".best", (a, b)), valid
         return matching.find_best(self._formula, self._parameters, *arguments, self._plans)
 
     def topk(
@@ -250,7 +250,7 @@ class Measure:
         >>> ik.iou.topk([[0, 0, 2, 2]], [[0, 0, 4, 2], [5, 5, 6, 6], [0, 0, 2, 2]], 2)
         (array([[1. , 0.5]]), array([[2, 0]]))
         """
-        shape_format = get_format(fmt, ".topk", a)
+        shape_format = get_format(fmt, ".topk", (a, b))
         return matching.find_top_k(self._formula, self._parameters, a, b, shape_format, k, valid)
 
     def pairs(
@@ -279,7 +279,7 @@ class Measure:
         >>> ik.iou.pairs([[0, 0, 2, 2], [2, 0, 4, 2]], [[0, 0, 4, 2], [0, 0, 2, 2]], above=0.4)
         (array([0, 0, 1]), array([0, 1, 0]), array([0.5, 1. , 0.5]))
         """
-        shape_format = get_format(fmt, ".pairs", a)
+        shape_format = get_format(fmt, ".pairs", (a, b))
         return matching.find_pairs(
             self._formula, self._parameters, a, b, shape_format, above, groups
         )

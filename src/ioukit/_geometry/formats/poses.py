@@ -36,12 +36,7 @@ class PoseFormat(base.Format):
         self.element_axes = "5 + 3K"
 
     def specialize(self, shapes: Any) -> base.Format:
-        while isinstance(shapes, (list, tuple)) and shapes and hasattr(shapes[0], "__len__"):
-            shapes = shapes[0]
-        shape: Any = (
-            (len(shapes),) if isinstance(shapes, (list, tuple)) else getattr(shapes, "shape", ())
-        )
-        count = (int(shape[-1]) - 5) // 3 if len(shape) else 0
+        count = (_find_field_count(shapes) - 5) // 3
         return POSE_FORMATS[f"pose{count}"] if 1 <= count <= MAX_KEYPOINTS else self
 
     def validate_layout(self, x: Any, name: str) -> Any:
@@ -76,6 +71,15 @@ class PoseFormat(base.Format):
 
     def make_unsupported_error(self, operation: str, requirement: object) -> ValueError:
         return base.Format.make_unsupported_error(POSE, operation, requirement)
+
+
+def _find_field_count(x: Any) -> int:
+    """Return the length of the last axis of an array or nested list, skipping empty lists."""
+    if not isinstance(x, (list, tuple)):
+        return int(x.shape[-1]) if len(getattr(x, "shape", ())) else 0
+    if x and hasattr(x[0], "__len__"):
+        return _find_field_count(x[0]) or _find_field_count(x[-1])
+    return len(x)
 
 
 POSE = PoseFormat("pose", keypoint_count=17)

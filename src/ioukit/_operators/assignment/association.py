@@ -50,7 +50,7 @@ def match_boxes(
         >>> ik.match_boxes([[0, 0, 4, 4], [9, 9, 12, 12]], [[5, 5, 6, 6], [0, 0, 4, 3]])
         (array([[0, 1]]), array([1]), array([0]))
     """
-    measure, shape_format = validate_measure("match_boxes", a, measure, fmt)
+    measure, shape_format = validate_measure("match_boxes", (a, b), measure, fmt)
     threshold = validate_threshold(threshold, measure, finite=True)
     source = prepare_source(a, b, ("a", "b"), shape_format, "N")
     backend, a, b = source.backend, source.a, source.b

@@ -113,7 +113,7 @@ def match_with_cost(
     extra_cost: Any = None,
 ) -> Any:
     """`match_hungarian`, with every term of the cost adjustable."""
-    measure, shape_format = validate_measure("match_hungarian", pred, measure, fmt, giou)
+    measure, shape_format = validate_measure("match_hungarian", (pred, target), measure, fmt, giou)
     if cost.l1_weight:
         shape_format.check_operation("match_hungarian with l1_weight")
     if (logits is None) != (labels is None):

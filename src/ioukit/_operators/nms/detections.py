@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import length_hint
 from typing import Any, NamedTuple, cast
 
 from ioukit._backends import get_backend
@@ -9,6 +10,7 @@ from ioukit._backends.pairwise import PairSource
 from ioukit._backends.protocol import PairBatch, Query
 from ioukit._backends.search import Searcher
 from ioukit._geometry.formats import Format, FormatName, get_format
+from ioukit._geometry.formats.poses import POSE
 from ioukit._measure import (
     Measure,
     deserialize_measure,
@@ -83,6 +85,8 @@ def validate_options(
     shape_format = get_format(fmt, operation, shapes)
     measure = select_measure(measure, shape_format, iou)
     get_formula(measure).check_ranks(operation)
+    if shape_format is POSE and length_hint(shapes, 1) == 0:
+        measure = iou  # an empty list has no keypoint count for the sigmas to match
     if max_keep is not None:
         max_keep = min(validate_integer(max_keep, "max_keep", minimum=0), MAX_BOXES)
     return Options(
