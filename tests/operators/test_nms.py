@@ -521,8 +521,8 @@ def test_soft_nms_refuses_an_option_that_its_decay_does_not_read(name, decay):
 @pytest.mark.parametrize("group_count", [1, 3])
 def test_clustered_candidates_give_the_greedy_result(group_count, max_keep):
     rng = np.random.default_rng(0)
-    boxes = rng.integers(0, 10, (1500, 1)) * 30 + rng.normal([0, 0, 50, 50], 2.5, (1500, 4))
-    score, groups = rng.random(1500), rng.integers(0, group_count, 1500)
+    boxes = rng.integers(0, 10, (2100, 1)) * 30 + rng.normal([0, 0, 50, 50], 2.5, (2100, 4))
+    score, groups = rng.random(2100), rng.integers(0, group_count, 2100)
     suppresses, expected = (ik.iou.pairwise(boxes, boxes) > 0.75) & (groups[:, None] == groups), []
     for index in np.argsort(-score):
         if not suppresses[expected, index].any():

@@ -71,7 +71,8 @@ class Searcher:
         return self.xp.concat([x[~test_pairs(x).any(0)] for x in chunks])
 
     def _test_pairs(self, query: Query, shapes: Any, groups: Any, rows: Any, columns: Any) -> Any:
-        passes = self.compute_block(query, shapes[rows], shapes[columns]) > query.threshold
+        b = shapes.take(columns, 0) if self.xp is np else shapes[columns]  # `take` is faster
+        passes = self.compute_block(query, shapes[rows], b) > query.threshold
         return passes if groups is None else passes & (groups[rows, None] == groups[columns])
 
     def suppress_block(self, suppresses: Any) -> Any:

@@ -18,7 +18,7 @@ from ioukit._utils.typing import Array
 
 # Costs are in program steps of a matrix.
 _TREE_SETUP_COST, _TREE_COST_PER_SHAPE = 15_000_000, 50_000
-_PREFIX_LENGTH = 256
+_PREFIX_LENGTH, _MAX_BLOCK_ROWS = 128, 256
 _MAX_BLOCK_STEPS = 400
 """For a longer program, the tree is faster than a block of the matrix."""
 _MAX_IMAGE_COST = 10**10
@@ -53,14 +53,14 @@ class HostSearcher(Searcher):
     ) -> Any:
         # The result for a prefix of `order` does not depend on the rest. It may be long enough, or
         # so short that the shapes are clustered, and one block then drops most of the rest.
-        may_suffice = len(order) > max(8 * max_count, _PREFIX_LENGTH)
+        may_suffice = len(order) > max(8 * max_count, 256)
         is_cheap = query.program.step_count < _MAX_BLOCK_STEPS and not query.program.has_lists
-        if may_suffice or (is_cheap and len(order) > 4 * _PREFIX_LENGTH):
+        if may_suffice or (is_cheap and len(order) > 16 * _PREFIX_LENGTH):
             length = len(order) // 4 if may_suffice else _PREFIX_LENGTH
             kept = self.suppress_greedily(query, shapes, order[:length], groups, max_count)
             if len(kept) == max_count:
                 return kept
-            if is_cheap and len(kept) <= min(length // 3, _PREFIX_LENGTH):
+            if is_cheap and len(kept) <= min(length // 2, _MAX_BLOCK_ROWS):
                 order = self.drop_suppressed(query, shapes, groups, kept, order[length:])
                 rest = self._suppress_all(query, shapes, order, groups, max_count - len(kept))
                 return np.concat([kept, rest])

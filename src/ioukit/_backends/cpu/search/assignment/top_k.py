@@ -16,7 +16,6 @@ from ioukit._graph.program import Program, cache_per_program
 from ioukit._utils.switch import choose_size
 from ioukit._utils.typing import Array
 
-_MIN_BLOCK_ROWS = 12
 _CHUNK_SIZE = 64
 """How many values one vectorized test skips. It would not pay for a shorter row."""
 
@@ -29,9 +28,7 @@ def find_top_k(query: Query, a: Array, b: Array, k: int) -> tuple[Array, Array]:
     if not (values.size and column_count):
         return values, indices
     max_pair_count = WORK_BUDGET // estimate_pair_cost(query, a[0], b[0]) + 16
-    # A block computes each column's own terms once, which a few rows would not amortize.
-    block_size = min(max(BLOCK_SIZE, _MIN_BLOCK_ROWS * column_count), 4 * BLOCK_SIZE)
-    block_size = choose_size(min(block_size, max_pair_count), small=250)
+    block_size = choose_size(min(BLOCK_SIZE, max_pair_count), small=250)
     column_step = min(column_count, block_size)
     row_parts = split_evenly(row_count, column_step, block_size)
     batch_parts = split_evenly(batch_size, row_count * column_step, block_size)
