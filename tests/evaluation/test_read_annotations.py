@@ -105,3 +105,5 @@ def test_results_without_scores_and_errors():
         read_annotations([records[0] | {"bbox": [1]}])
     with pytest.raises(ValueError, match="split applies"):
         read_annotations(records, split="val")
+    with pytest.raises(ValueError, match="iou_type must be one of"):
+        read_annotations(records, iou_type="mask")

@@ -248,6 +248,10 @@ def test_names_and_sizes_from_files(tmp_path, expected):
     (arguments["truth"] / "names.txt").unlink()
     options = {"truth_names": tmp_path / "data.yaml", "image_sizes": tmp_path / "sizes.csv"}
     assert ik.evaluate(**arguments | options).summary == expected
+    for row in "b,1.280,720", "b,,720", "c,9,9":
+        (tmp_path / "sizes.csv").write_text(f"file_name,width,height\nc,8,8\n{row}", "utf-8")
+        with pytest.raises(ValueError, match="line 3: expected one positive integer width"):
+            ik.evaluate(**arguments | options)
 
 
 @pytest.mark.parametrize("file_format", ["coco", "voc"])

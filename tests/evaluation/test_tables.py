@@ -192,6 +192,15 @@ def test_csv_errors_name_the_line(tmp_path, row, message):
         ik.evaluate(path, RESULTS)
 
 
+def test_columns_that_map_indices_to_values_are_read_by_value():
+    assert (
+        ik.evaluate(TRUTH.to_dict(), RESULTS.to_dict()).summary
+        == ik.evaluate(TRUTH, RESULTS).summary
+    )
+    with pytest.raises(TypeError, match="must be a column"):
+        ik.evaluate({name: set(column) for name, column in TRUTH.items()}, RESULTS)
+
+
 def test_conflicting_columns_are_refused():
     with pytest.raises(ValueError, match="one column for the label; got 'class' and 'label'"):
         ik.evaluate(TRUTH.assign(label=1), RESULTS)

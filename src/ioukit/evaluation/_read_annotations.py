@@ -1,13 +1,14 @@
 """`evaluation.read_annotations`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from ioukit._backends.masks import list_records
 from ioukit._evaluation_options import ClassNames, ImageSizes, IouType
 from ioukit._geometry.formats import FormatName
+from ioukit._utils.names import make_choice_error
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import NO_AREA, Annotations
 from ioukit.evaluation._data.shapes import AXIS_ALIGNED_FORMATS
@@ -63,6 +64,8 @@ def read_annotations(
     """
     if isinstance(source, AnnotationTable):
         raise TypeError("source is already a result of read_annotations")
+    if iou_type not in (None, *get_args(IouType)):
+        raise make_choice_error("iou_type", iou_type, get_args(IouType))
     options: Any = {"fmt": fmt, "split": split, "iou_type": iou_type or "bbox", "cache": {}}
     if fmt == KITTI.default_fmt:
         options["extra_columns"] = KITTI.extra_columns

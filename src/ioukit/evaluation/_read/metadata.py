@@ -120,11 +120,11 @@ def _read_size_table(path: Path) -> dict[str, Size]:
     names, indices = table.get_keys("image")
     sides = (table.get_numbers(field).tolist() for field in ("width", "height"))
     for row, size in enumerate(zip(*sides, strict=True)):
-        name, is_valid = names[indices[row]], all(0 < x < math.inf for x in size)
+        name, is_valid = names[indices[row]], all(x > 0 and x.is_integer() for x in size)
         if name is not None and (sizes.setdefault(str(name), size) != size or not is_valid):
             raise ValueError(
-                f"{table.locate(row)}: expected one positive width and height for {name!r}; "
-                f"got {size}"
+                f"{table.locate(row)}: expected one positive integer width and height for "
+                f"{name!r}; got {size}"
             )
     return sizes
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -105,7 +105,7 @@ class Table:
         self._source, lengths = source, {}
         for field in self.fields:
             column = self._get_column(field)
-            if isinstance(column, str) or not hasattr(column, "__len__"):
+            if isinstance(column, str | set | frozenset) or not hasattr(column, "__len__"):
                 raise TypeError(f"{self.describe(field)} must be a column; got {column!r}")
             lengths[self.get_name(field)] = len(column)
         if len(set(lengths.values())) > 1:
@@ -171,7 +171,8 @@ class Table:
         column = self._source[self.names[self.fields[field]]]
         if isinstance(column, np.ndarray):
             check_unmasked(column, self.describe(field))
-        return column
+        # pandas' `to_dict` maps each row's index to its value.
+        return list(column.values()) if isinstance(column, Mapping) else column
 
     def _factorize(self, field: str) -> tuple[list[Any], Array]:
         try:
