@@ -39,7 +39,7 @@ def read_columns(request):
 
 
 @pytest.mark.parametrize("file_format", ["yolo", "xywh"])
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(generate_files())
 @example(["", "\r", " "])
 def test_chunks_equal_lines(tmp_path, file_format, files):

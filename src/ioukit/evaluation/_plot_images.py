@@ -34,7 +34,7 @@ _MAX_LABELS = 40
 _MAX_IMAGE_SIDE = 1600
 # COCO's limbs, as paths through its 17 keypoints.
 _COCO_SKELETON = (3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)
-_TEXT = {"parse_math": False, "usetex": False}
+_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class _Style(NamedTuple):
@@ -112,7 +112,7 @@ def draw_worst_images(
     column_count = math.ceil(math.sqrt(len(rows) or 1))
     row_count = math.ceil(len(rows) / column_count) or 1
     sheet = Figure(figsize=(5 * column_count, 4.4 * row_count + 0.4), layout="constrained")
-    handles = {}
+    handles: dict[object, Line2D] = {}
     for index in range(len(rows)):
         ax = sheet.add_subplot(row_count, column_count, index + 1)
         handles |= {x.get_label(): x for x in painter.draw_panel(index, ax)}
@@ -283,7 +283,8 @@ def _draw_keypoints(ax: Axes, poses: Shapes, style: _Style, are_objects: bool) -
     is_drawn = keypoints[..., 2] > 0
     is_drawn |= ~is_drawn.any(axis=1, keepdims=True) & (not are_objects)
     points = np.where(is_drawn[..., None], keypoints[..., :2], np.nan)
-    ax.scatter(*points[is_drawn].T, s=12, color=style.color, edgecolors="black", lw=0.5, zorder=2.5)
+    x, y = points[is_drawn].T
+    ax.scatter(x, y, s=12, color=style.color, edgecolors="black", lw=0.5, zorder=2.5)
     paths = _COCO_SKELETON if points.shape[1] == 17 else ()
     return [pose[list(path)] for pose in points for path in paths]
 

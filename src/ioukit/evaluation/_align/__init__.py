@@ -91,8 +91,7 @@ def _align_images(
     if split is not None and not ground_truth.is_single_split:
         selected = select_split(ground_truth, detections, split, key)
     else:
-        indices = match_images(ground_truth, detections, key)
-        selected = ground_truth, detections, indices
+        selected = ground_truth, detections, match_images(ground_truth, detections, key)
     if images is not None:
         selected = select_images(*selected, images)
     elif split is None:

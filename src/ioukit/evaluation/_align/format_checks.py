@@ -8,10 +8,7 @@ import numpy as np
 from ioukit._backends.masks import check_same_size
 from ioukit._utils.typing import Array
 from ioukit.evaluation._data.annotations import Annotations, Id, format_option
-from ioukit.evaluation._data.shapes import (
-    MAX_NORMALIZED_COORDINATE,
-    NORMALIZABLE_FORMATS,
-)
+from ioukit.evaluation._data.shapes import MAX_NORMALIZED_COORDINATE, NORMALIZABLE_FORMATS
 
 # Fewer boxes than this could resemble another format by chance.
 _MIN_ROW_COUNT = 20
@@ -28,11 +25,6 @@ def _get_format_option(annotations: Annotations) -> str:
 
 def _sample_rows(values: Array) -> Array:
     return values[:: len(values) // _SAMPLE_SIZE + 1]
-
-
-def _filter_finite(values: Array) -> Array:
-    finite: Array = values[np.isfinite(values)]
-    return finite
 
 
 def _exceeds_bounds(boxes: Array, fmt: str) -> Array:
@@ -55,7 +47,7 @@ def check_units(annotations: Annotations, other: Annotations) -> None:
     if annotations.is_normalized or annotations.shapes.fmt not in NORMALIZABLE_FORMATS:
         return
     for values in _sample_rows(annotations.shapes.values), annotations.shapes.values:
-        values = _filter_finite(values)
+        values = values[np.isfinite(values)]
         if abs(values).max(initial=0) >= MAX_NORMALIZED_COORDINATE:
             return
     if not (values % 1).any():
@@ -66,7 +58,7 @@ def check_units(annotations: Annotations, other: Annotations) -> None:
             f"{problem}, so they are not pixels. Give {_get_format_option(annotations)} as "
             f"'{annotations.shapes.fmt}-relative', or as 'yolo' for YOLO's columns"
         )
-    other_values = _filter_finite(other.shapes.values)
+    other_values = other.shapes.values[np.isfinite(other.shapes.values)]
     if len(other_values) and (other.is_normalized or np.median(other_values) > _MIN_MEDIAN_PIXELS):
         raise ValueError(
             f"{problem}, but {other.source} is measured in pixels. Multiply them by each image's "
@@ -76,11 +68,8 @@ def check_units(annotations: Annotations, other: Annotations) -> None:
 
 def check_score_column(detections: Annotations) -> None:
     """Detect a score after the coordinates that was declared before them, or the reverse."""
-    column, scores, shapes = (
-        detections.source_format.score_column,
-        detections.scores,
-        detections.shapes,
-    )
+    scores, shapes = detections.scores, detections.shapes
+    column = detections.source_format.score_column
     if column is None or scores is None or not len(detections):
         return
     if detections.is_normalized and shapes.fmt == "cxcywh":

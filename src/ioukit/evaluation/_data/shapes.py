@@ -169,4 +169,5 @@ def _compute_offsets(counts: Array) -> Array:
 def take_ranges(values: Array, starts: Array, lengths: Array) -> Array:
     """Concatenate values[start : start + length] for each start and length."""
     offsets = _compute_offsets(lengths)
-    return values.take(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), axis=0)
+    indices = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return np.asarray(values.take(indices, axis=0))

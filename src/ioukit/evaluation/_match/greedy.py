@@ -80,9 +80,8 @@ def compute_ap(
 ) -> Array:
     """Return AP as (C, A, T). The arrays are those of `interpolate_precision`."""
     recalls = np.array(() if isinstance(points, str) else points, float)
-    ap: Array
     ap, _ = kernels.interpolate_precision(precision, starts, true_counts, object_counts, recalls)
-    return ap
+    return np.asarray(ap)
 
 
 class _ClassRows(NamedTuple):
@@ -164,9 +163,8 @@ class GreedyMatcher:
     def _split_classes(self, objects: _ClassRows, detections: _ClassRows) -> list[range]:
         """Return batches of consecutive classes, with the largest first."""
         ends = objects.starts + detections.starts + _CLASS_SIZE * np.arange(len(objects.starts))
-        windows = (
-            ends[1:] * self._task.thresholds.shape[1] // choose_size(_MAX_BATCH_SIZE, small=3000)
-        )
+        batch_size = choose_size(_MAX_BATCH_SIZE, small=3000)
+        windows = ends[1:] * self._task.thresholds.shape[1] // batch_size
         bounds = [*np.flatnonzero(np.diff(windows, prepend=-1)).tolist(), len(windows)]
         batches = [range(*x) for x in pairwise(bounds)]
         return sorted(batches, key=lambda classes: ends[classes.start] - ends[classes.stop])

@@ -73,10 +73,6 @@ class _Detection(_Record, gc=False, kw_only=True):
     poly: Any = None
 
 
-class _UnscoredDetection(_Detection, gc=False, kw_only=True):
-    score: float | None = None  # type: ignore[assignment]
-
-
 def is_coco(request: Input) -> bool:
     if request.path is not None:
         return request.has_suffix(".json")
@@ -87,7 +83,13 @@ def is_coco(request: Input) -> bool:
 
 def read_coco(request: Input, source_format: SourceFormat = COCO) -> Annotations:
     if isinstance(dataset := getattr(request.source, "dataset", None), Mapping):
-        return _convert_coco_object(request, source_format, dataset)
+        if not request.has_scores:
+            return _convert_loaded(request, source_format, dataset)
+        records = dataset.get("annotations", [])  # pycocotools' `COCO()` stands for no results
+        annotations = _convert_loaded(request, source_format, {**dataset, "annotations": records})
+        with suppress(KeyError):  # `loadRes` has chosen each area, from the box or from the mask
+            annotations.areas = np.array([x["area"] for x in records], float)
+        return annotations
     if request.path is None:
         return _convert_loaded(request, source_format, request.source)
     if request.has_scores and request.iou_type == "bbox":
@@ -117,33 +119,20 @@ def _decode_file(
 
 def _get_record_type(request: Input, unparsed_type: Any = Any) -> Any:
     """Boxes need a record's `segmentation` only if it has no `bbox`, so it stays unparsed."""
-    field_type = segmentations.Segmentation if request.iou_type == "segm" else unparsed_type
-    detection_type = _Detection if request.use_scores else _UnscoredDetection
-    base = detection_type if request.has_scores else _Object
-    return _add_shape_fields(base, field_type, unparsed_type)
+    mask_type = segmentations.Segmentation if request.iou_type == "segm" else unparsed_type
+    fields = [("segmentation", mask_type, None), ("keypoints", unparsed_type, None)]
+    if request.has_scores and not request.use_scores:
+        fields.append(("score", float | None, None))
+    return _define_record(_Detection if request.has_scores else _Object, *fields)
 
 
 @cache
-def _add_shape_fields(base: type[_Record], mask_type: Any, keypoint_type: Any) -> Any:
-    fields = [("segmentation", mask_type, None), ("keypoints", keypoint_type, None)]
+def _define_record(base: type[_Record], *fields: Any) -> Any:
     return msgspec.defstruct(base.__name__, fields, bases=(base,), kw_only=True, gc=False)
 
 
 def _format_record_prefix(request: Input, metadata: DatasetMetadata | None) -> str:
     return f"{request.name}, {'record' if metadata is None else 'annotations record'}"
-
-
-def _convert_coco_object(
-    request: Input, source_format: SourceFormat, dataset: Mapping[str, Any]
-) -> Annotations:
-    """Read the `.dataset` of an object such as pycocotools' `COCO`."""
-    if not request.has_scores:
-        return _convert_loaded(request, source_format, dataset)
-    records = dataset.get("annotations", [])  # `COCO()` stands for no results
-    annotations = _convert_loaded(request, source_format, {**dataset, "annotations": records})
-    with suppress(KeyError):  # `loadRes` has chosen each area, from the box or from the mask
-        annotations.areas = np.array([x["area"] for x in records], float)
-    return annotations
 
 
 def _convert_loaded(request: Input, source_format: SourceFormat, loaded: Any) -> Annotations:

@@ -66,10 +66,8 @@ def apply_images(annotations: Annotations, metadata: DatasetMetadata, source: st
     annotations.lists_all_images = True
     if any(image.neg_category_ids is not None for image in images.values()):
         annotations.metadata |= {
-            "negative_classes": {key: x.neg_category_ids for key, x in images.items()},
-            "non_exhaustive_classes": {
-                key: x.not_exhaustive_category_ids for key, x in images.items()
-            },
+            "negative_classes": {i: x.neg_category_ids for i, x in images.items()},
+            "non_exhaustive_classes": {i: x.not_exhaustive_category_ids for i, x in images.items()},
             "frequencies": {x.id: str(x.frequency) for x in metadata.categories or []},
         }
     return _skip_objects(annotations, annotations.image_indices < 0, "images", source)
@@ -86,9 +84,7 @@ def apply_categories(annotations: Annotations, metadata: DatasetMetadata) -> Ann
         if names:
             annotations.class_table = dict(zip(map(str, categories), names, strict=True))
         return annotations
-    indices = match_ids(annotations.class_ids or [], list(categories)).take(
-        annotations.class_indices
-    )
+    indices = match_ids(annotations.class_ids or [], list(categories))[annotations.class_indices]
     annotations.class_indices, annotations.class_ids = indices, list(categories)
     annotations.class_names, annotations.lists_all_classes = names, True
     return _skip_objects(annotations, indices < 0, "classes", annotations.source)

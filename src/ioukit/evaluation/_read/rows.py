@@ -88,17 +88,16 @@ class RowTable:
         try:
             row = parse(item)
         except RowError as error:
-            raise ValueError(
-                f"{self._format_location(self._file_index, number)}: {error}"
-            ) from None
+            location = self._format_location(self._file_index, number)
+            raise ValueError(f"{location}: {error}") from None
         if row is None:
             return
         image = self._file_index
         if row.image_name is not None:
             image = self._images.setdefault(row.image_name, len(self._images))
         class_index = self._add_class(row.class_name)
-        location = self._file_index, number, self._position
-        self._integers.extend((image, class_index, row.is_difficult, len(row.numbers), *location))
+        origin = self._file_index, number, self._position
+        self._integers.extend((image, class_index, row.is_difficult, len(row.numbers), *origin))
         self._numbers.extend(row.numbers)
         self._scores.append(row.score)
         self._position += 1

@@ -35,6 +35,7 @@ from ioukit.evaluation._read.table_columns import (
 
 TABLE = SourceFormat("dataset")
 _ROTATED_FORMATS = ("cxcywh_rad_cw", "cxcywh_rad_ccw", "cxcywh_deg_cw", "cxcywh_deg_ccw")
+_NO_KEY = np.array(None)
 _FLAGS = {"iscrowd": "is_crowd", "difficult": "is_difficult", "ignore": "is_ignored"}
 
 
@@ -70,8 +71,8 @@ def read_table(request: Input) -> Annotations:
     key = "table", request.iou_type
     if key not in request.cache:
         request.cache[key] = _read_rows(request)
-    table, annotations, is_shape = request.cache[key]
-    annotations = annotations.copy()
+    table, shared, is_shape = request.cache[key]
+    annotations: Annotations = shared.copy()
     if request.has_scores:
         annotations = convert_to_detections(annotations)
         annotations.scores, annotations.lists_all_images = _read_scores(table, is_shape), True
@@ -93,7 +94,7 @@ def _read_rows(request: Input) -> tuple[Table, Annotations, Array]:
     shapes, is_shape, is_normalized = _read_shapes(table, request)
     rows = np.flatnonzero(is_shape)
     classes, class_indices = _select_keys(table, classes, class_indices, is_shape)
-    has_image = np.any([np.not_equal(keys, None) for keys in images.values()], axis=0)
+    has_image = ~np.all([keys == _NO_KEY for keys in images.values()], axis=0)
     is_listed = is_shape | has_image[image_indices]
     images, image_indices = _select_keys(table, images, image_indices, is_listed)
     annotations = Annotations(
@@ -141,7 +142,7 @@ def _select_keys(
 ) -> tuple[dict[str, Any], Array]:
     """Keep the keys of the used rows, which must all have one."""
     for field, values in keys.items():
-        if (is_absent := np.equal(values, None)[indices] & is_used).any():
+        if (is_absent := (values == _NO_KEY)[indices] & is_used).any():
             raise table.make_cell_error(int(is_absent.argmax()), field, "a name or an id", None)
     is_kept = np.zeros(len(values), bool)
     is_kept[indices[is_used]] = True

@@ -70,7 +70,7 @@ class YoloDataset:
         annotations.image_indices = labeled.take(annotations.image_indices)
         is_rejected = sizes.min(axis=1) < _MIN_IMAGE_SIDE
         is_valid = self._find_valid_rows(annotations, *numbers)
-        class_count, class_ids = self._count_classes(), annotations.class_ids or []
+        class_count, class_ids = self._count_classes(), list(map(int, annotations.classes))
         is_valid &= np.less(class_ids, class_count)[annotations.class_indices]
         is_rejected[annotations.image_indices[~is_valid]] = True
         if is_rejected.all():
