@@ -53,9 +53,7 @@ class Searcher:
         """Return the first `max_count` indices in `order` that no earlier kept shape suppresses."""
         xp, kept, block_size = self.xp, order[:0], choose_size(self.nms_block_size, small=16)
         while len(order) and len(kept) < max_count:
-            # A short remainder joins the block, since two more blocks would cost more.
-            length = block_size if 2 * len(order) > 3 * block_size else len(order)
-            block, order = order[:length], order[length:]
+            block, order = order[:block_size], order[block_size:]
             suppresses = self._test_pairs(query, shapes, groups, block, block)
             is_kept = self.suppress_block(self.backend.to_numpy(suppresses))
             block = block[xp.asarray(is_kept, device=block.device)]
