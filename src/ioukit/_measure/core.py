@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, cast, overload
 from ioukit._backends import get_backend
 from ioukit._backends.numpy import write_pairwise
 from ioukit._backends.pairwise import compute_pairwise
+from ioukit._backends.protocol import PlanKind
 from ioukit._geometry.formats import AnyFormatName, Format, FormatName, get_format
 from ioukit._geometry.shape import Shape
 from ioukit._graph.scalar import Scalar
@@ -138,9 +139,8 @@ class Measure:
         arguments = a, b
         backend, a, b, dtype = prepare_pair(a, b, "a", "b", shape_format)
         hint = ". For all pairs, use .pairwise(a, b)"
-        shape = validation.get_paired_shape(
-            a, b, "a and b", shape_format.element_ndim, shape_format.element_ndim, hint
-        )
+        ndim = shape_format.element_ndim
+        shape = validation.get_paired_shape(a, b, "a and b", ndim, ndim, hint)
         program = get_pair_program(self._formula.key, shape_format.name)
         self._plans.add_for_pair(
             ("call", fmt), "elementwise", program, arguments, (a, b), self._parameters
@@ -327,13 +327,8 @@ class Measure:
             return masks.compute_loss(formula, self._parameters, *arguments)
         backend, operands, shape, dtype = prepare_loss_operands(pred, target, weight, shape_format)
         program = get_pair_program(formula.key, shape_format.name, mode, weight is not None)
-        self._plans.add(
-            options,
-            "elementwise" if reduction == "none" else "sum",
-            program,
-            operands,
-            self._parameters,
-        )
+        kind: PlanKind = "elementwise" if reduction == "none" else "sum"
+        self._plans.add(options, kind, program, operands, self._parameters)
         result = compute_reduced_loss(
             backend, program, operands, self._parameters, shape, reduction, normalizer
         )

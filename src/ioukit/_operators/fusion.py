@@ -83,13 +83,9 @@ def merge_boxes(
     ranks, output_indices = np.empty_like(order), np.full(len(scores), -1, np.int64)
     ranks[kept] = np.arange(len(kept))
     output_indices[order] = clusters = ranks[positions]
+    merged = _enclose_clusters(boxes, kept, clusters, options.fmt)
     return (
-        _wrap_result(
-            backend,
-            _enclose_clusters(boxes, kept, clusters, options.fmt),
-            like,
-            detections.source.result_dtype,
-        ),
+        _wrap_result(backend, merged, like, detections.source.result_dtype),
         _wrap_result(backend, scores[order[kept]], like, detections.result_score_dtype),
         _wrap_result(backend, output_indices, like, backend.xp.int64),
     )

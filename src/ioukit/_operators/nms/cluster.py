@@ -88,14 +88,9 @@ def cluster_nms(
         max_count = len(order) if has_penalty else options.max_keep
         positions = enumerate_positions(searcher, order)
         positions = searcher.suppress_greedily(query, shapes, positions, groups, max_count)
-        find_overlaps = partial(
-            find_lower_scoring_overlaps,
-            searcher,
-            options.make_query(0.0),
-            shapes,
-            groups,
-            positions,
-        )
+        query = options.make_query(0.0)
+        arguments = searcher, query, shapes, groups, positions
+        find_overlaps = partial(find_lower_scoring_overlaps, *arguments)
         if has_penalty:
             scores = _penalize_scores(searcher, find_overlaps(), shapes, scores, fmt, distance)
             positions = sort_by_updated_score(searcher, order, scores, options.min_score)
