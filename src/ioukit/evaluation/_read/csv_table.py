@@ -29,7 +29,7 @@ class CsvTable(Table):
         self.names, self._delimiter, start = self._find_header()
         self.fields = find_fields(self.names, self.name)
         self._data = np.frombuffer(self._content, np.uint8)
-        capacity = self._content.count(b"\n") + self._content.count(b"\r") + 1
+        capacity = sum(np.count_nonzero(self._data == byte) for byte in b"\r\n") + 1
         self._slots = np.full(len(self.names), -1)
         self._slots[list(self.fields.values())] = range(len(self.fields))
         dtype = np.int32 if len(self._data) < 2**31 else np.int64
