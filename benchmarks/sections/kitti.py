@@ -38,9 +38,11 @@ def _compare_tables(work: str, frame_count: int, directory: Path, options: Optio
     if not (difference := abs(calls[0]() - calls[1]()).max()) <= 1e-9:
         sys.exit(f"{work}: MMDetection3D differs from ioukit by {difference}")
     rounds = range(1 if options.quick else 3)
-    ours, theirs = np.min([[profiling.time_batch(x, 1) for x in calls] for _ in rounds], axis=0)
-    ratio = format_ratio(theirs / ours)
-    print_row(work, format_duration(ours), "MMDetection3D", format_duration(theirs), ratio)
+    seconds, peer_seconds = np.min(
+        [[profiling.time_batch(x, 1) for x in calls] for _ in rounds], axis=0
+    )
+    ratio = format_ratio(peer_seconds / seconds)
+    print_row(work, format_duration(seconds), "MMDetection3D", format_duration(peer_seconds), ratio)
 
 
 def run_section(options: Options) -> None:

@@ -80,8 +80,8 @@ def _make_3d_loss_workload(count: int) -> Workload:
 def _make_sparse_3d_workload(count: int) -> Workload:
     """Boxes on a square of 100 m. The comparison is with the same centres and sides."""
     a, b = (inputs.make_oriented_boxes(count, seed, (100, 100, 2)) for seed in (0, 1))
-    upright = [x[:, :7].copy() for x in (a, b)]
-    peers = {"ik.iou, yaw only": Peer(partial(ik.iou.pairwise, *upright, fmt=_YAW), None)}
+    yaw_boxes = [x[:, :7].copy() for x in (a, b)]
+    peers = {"ik.iou, yaw only": Peer(partial(ik.iou.pairwise, *yaw_boxes, fmt=_YAW), None)}
     return Workload(partial(ik.iou.pairwise, a, b, fmt=_XYZW), peers)
 
 

@@ -159,11 +159,11 @@ def describe_option(name: str) -> str:
     return " ".join(match[1].split()) if match else ""
 
 
-def fill_defaults(group: type, given: Mapping[str, Any]) -> Any:
+def fill_defaults(group: type, arguments: Mapping[str, Any]) -> Any:
     """Return every option of a group, with the Booleans validated."""
     options = list_options(group)
     values = {name: option.default for name, option in options.items()}
-    for name, value in given.items():
+    for name, value in arguments.items():
         if name not in options:
             raise TypeError(f"got an unexpected keyword argument {name!r}")
         is_flag = not options[name].metavar and value is not values[name]

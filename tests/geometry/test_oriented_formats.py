@@ -44,7 +44,7 @@ def test_reordering_a_quaternion_keeps_its_values():
 
 
 @pytest.mark.parametrize("source", ["xyzxyz", YAW, "kitti"])
-def test_upright_boxes_convert_without_loss(source):
+def test_yaw_boxes_convert_without_loss(source):
     boxes = make_random_shapes(20, 0, YAW) * [1, 1, 1, 1, 1, 1, source != "xyzxyz"]
     quaternions = Rotation.from_rotvec(boxes[:, 6:] * [0, 0, 1]).as_quat()
     actual = ik.convert(ik.bounding_box(boxes, YAW, source), source, CORNERS)
@@ -125,7 +125,7 @@ def test_the_birds_eye_view_has_the_minimum_area():
     ).all()
 
 
-def test_the_yaw_box_around_an_upright_box_is_that_box():
+def test_the_yaw_box_around_a_box_with_yaw_only_is_that_box():
     boxes = make_random_shapes(50, 0, YAW) * [1, 1, 1, 1, 1, 1, 0.4]
     assert_allclose(ik.bounding_box(ik.convert(boxes, YAW, XYZW), XYZW, YAW), boxes, atol=1e-14)
 

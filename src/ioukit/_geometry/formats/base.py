@@ -10,9 +10,9 @@ from ioukit._graph.scalar import Scalar, logical_all
 
 COORDINATES = "coordinates"
 POSITION = "absolute positions"
-UPRIGHT_BOXES = "intervals, or boxes with at most one angle"
+SINGLE_ANGLE_BOXES = "intervals, or boxes with at most one angle"
 AXIS_ALIGNED_BOXES = "intervals or axis-aligned boxes"
-UPRIGHT_SHAPES = "shapes that are 1-D, 2-D or upright"
+SINGLE_ANGLE_SHAPES = "shapes with at most one angle"
 CORRESPONDING_FIELDS = "coordinates that correspond between two shapes"
 
 REQUIREMENTS: dict[str, tuple[str, ...]] = {
@@ -22,12 +22,12 @@ REQUIREMENTS: dict[str, tuple[str, ...]] = {
     "match_hungarian": (POSITION,),
     "cluster_nms with distance=True": (COORDINATES, POSITION),
     "cluster_nms with weighted=True": (COORDINATES, POSITION, AXIS_ALIGNED_BOXES),
-    **dict.fromkeys(["merge_boxes", "fuse_boxes"], (COORDINATES, POSITION, UPRIGHT_BOXES)),
+    **dict.fromkeys(["merge_boxes", "fuse_boxes"], (COORDINATES, POSITION, SINGLE_ANGLE_BOXES)),
     "match_hungarian with l1_weight": (POSITION, CORRESPONDING_FIELDS),
     **dict.fromkeys(["assign_task_aligned", "contains_points"], (COORDINATES, POSITION)),
     "evaluate": (COORDINATES, POSITION),
     **dict.fromkeys(["WiseIoULoss", "compare"], (COORDINATES,)),
-    "plot.pair": (COORDINATES, UPRIGHT_SHAPES),
+    "plot.pair": (COORDINATES, SINGLE_ANGLE_SHAPES),
 }
 """What each operation requires. A formula also requires the parts of a shape that it reads."""
 
@@ -59,7 +59,7 @@ class Format(ABC):
     generality: int
     """A format can represent any format that has equal `dimensions` and no higher value."""
     limitations: Mapping[str, str] = {}
-    """The requirements that the format does not meet, each with advice for the error message."""
+    """The requirements that the format does not meet, each with a hint for the error message."""
     box_layout: BoxLayout | None = None
     validity_rule = ""
     """What finite fields must satisfy, if anything, or the shape counts as NaN."""
@@ -137,8 +137,8 @@ class Format(ABC):
         """Raise unless the format supports `operation`, a key of `REQUIREMENTS`."""
         for requirement in REQUIREMENTS[operation]:
             if requirement in self.limitations:
-                advice = self.limitations[requirement]
-                raise self.make_unsupported_error(operation, f"{requirement}. {advice}")
+                hint = self.limitations[requirement]
+                raise self.make_unsupported_error(operation, f"{requirement}. {hint}")
 
     def supports_operation(self, operation: str) -> bool:
         return self.limitations.keys().isdisjoint(REQUIREMENTS[operation])

@@ -24,10 +24,10 @@ class _OrientedFormat(base.Format):
     def __init__(self, name: str, field_count: int) -> None:
         super().__init__(name, 3, field_count)
         self.canonical_name = "cxcyczwhd_matrix"
-        advice = f"For upright boxes, use ik.bounding_box(boxes, {name!r}, 'cxcyczwhd_yaw')"
+        hint = f"For boxes with yaw only, use ik.bounding_box(boxes, {name!r}, 'cxcyczwhd_yaw')"
         self.limitations = {
-            base.UPRIGHT_BOXES: advice,
-            base.UPRIGHT_SHAPES: advice,
+            base.SINGLE_ANGLE_BOXES: hint,
+            base.SINGLE_ANGLE_SHAPES: hint,
             base.AXIS_ALIGNED_BOXES: "For the axis-aligned boxes around them, use ik.bounding_box",
             base.CORRESPONDING_FIELDS: "One box has many representations. Pass l1_weight=0",
         }

@@ -12,10 +12,10 @@ from ioukit._graph.rerolling import reroll_total
 from ioukit._graph.scalar import Scalar
 
 MAX_KEYPOINTS = 512
-_BOX_ADVICE = "For the poses' boxes, use ik.bounding_box"
+_BOX_HINT = "For the poses' boxes, use ik.bounding_box"
 _LIMITATIONS = {
-    base.UPRIGHT_BOXES: _BOX_ADVICE,
-    base.AXIS_ALIGNED_BOXES: _BOX_ADVICE,
+    base.SINGLE_ANGLE_BOXES: _BOX_HINT,
+    base.AXIS_ALIGNED_BOXES: _BOX_HINT,
     base.CORRESPONDING_FIELDS: "Pass l1_weight=0",
 }
 

@@ -25,9 +25,9 @@ class PolygonFormat(base.Format):
     def __init__(self, name: str) -> None:
         super().__init__(name, 2, 2)
         self.element_axes = "K, 2"
-        advice = "For minimum-area boxes, use ik.bounding_box(polygons, 'polygon', 'cxcywh_rad_cw')"
+        hint = "For minimum-area boxes, use ik.bounding_box(polygons, 'polygon', 'cxcywh_rad_cw')"
         self.limitations = {
-            base.UPRIGHT_BOXES: advice,
+            base.SINGLE_ANGLE_BOXES: hint,
             base.AXIS_ALIGNED_BOXES: "For the boxes around polygons, use ik.bounding_box",
             base.CORRESPONDING_FIELDS: "Pass l1_weight=0",
         }

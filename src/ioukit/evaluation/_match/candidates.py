@@ -138,12 +138,12 @@ def _query_tree(
     """As `_scan_ranges`, but a detection's objects come in any order, and may be disjoint."""
     detections = np.empty(batch_size + max_length, np.int64)
     objects = np.empty(batch_size + max_length, np.int64)
-    stack, found = np.empty(rtree.STACK_SIZE, np.int64), np.empty(len(tree[2]), np.int64)
+    stack, hits = np.empty(rtree.STACK_SIZE, np.int64), np.empty(len(tree[2]), np.int64)
     count, i = 0, start
     while i < len(ranges) and count < batch_size and i - start < batch_size:
-        found_count, _ = rtree.find_overlapping_slots(tree, queries, slots[i], stack, found, 0)
-        for k in range(found_count):
-            j = tree[2][found[k]]
+        hit_count, _ = rtree.find_overlapping_slots(tree, queries, slots[i], stack, hits, 0)
+        for k in range(hit_count):
+            j = tree[2][hits[k]]
             if ranges[i, 0] <= j < ranges[i, 1]:
                 detections[count], objects[count] = i, j
                 count += 1
