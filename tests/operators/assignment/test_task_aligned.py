@@ -113,7 +113,11 @@ def test_a_negative_score_is_an_error_on_the_host():
         ik.assign_task_aligned(*WITH_A_LOGIT, [0])
 
 
-@parametrize_backends("chunked", "interpreted")
+@pytest.mark.parametrize(
+    "backend",
+    ["chunked", "interpreted", pytest.param("cuda", marks=pytest.mark.cuda)],
+    indirect=True,
+)
 def test_a_negative_score_gives_nan_on_a_device(backend):
     labels = backend.make_array([0], "int64")
     _, soft_scores = ik.assign_task_aligned(*map(backend.make_array, WITH_A_LOGIT), labels, topk=2)
