@@ -156,7 +156,7 @@ def test_two_ranks_give_one_process_result(tmp_path):
         ranks.append(subprocess.Popen(command, stdout=subprocess.PIPE, env=environment))
     outputs = [process.communicate()[0] for process in ranks]
     for selected, output in zip(cases[0], outputs, strict=True):
-        repeated = expected | {"counts": {"images_repeated": 1}}
+        repeated = expected | {"counts": expected["counts"] | {"images_repeated": 1}}
         assert json.loads(output) == [expected] * 4 + [repeated, selected.compute().to_dict()]
 
 
