@@ -43,15 +43,15 @@ def test_half_precision_areas_do_not_overflow():
 
 
 @pytest.mark.parametrize("width", [3, *mark_slow([2])])
-@pytest.mark.parametrize("given", [(), *mark_slow([("boxes",), ("areas",), ("boxes", "areas")])])
+@pytest.mark.parametrize("names", [(), *mark_slow([("boxes",), ("areas",), ("boxes", "areas")])])
 @sweep_torch_backends
-def test_the_kernel_for_training_equals_array_operations(torch_backend, width, given):
+def test_the_kernel_for_training_equals_array_operations(torch_backend, width, names):
     random = np.random.default_rng(0)
     keypoints = random.normal(size=(2, 9, 6, width))
     if width == 3:
         keypoints[0, 0, :, 2], keypoints[0, 1, 0], keypoints[0, 2, 0] = 0, nan, [nan, 1, 0]
     arrays = {"boxes": random.normal(size=(9, 4)), "areas": random.normal(size=(2, 1))}
-    options = {name: arrays[name] for name in given}
+    options = {name: arrays[name] for name in names}
     tensors = {name: torch_backend.make_array(x) for name, x in options.items()}
     actual = ik.make_poses(torch_backend.make_array(keypoints).requires_grad_(), **tensors)
     assert_allclose(torch_backend.to_numpy(actual), ik.make_poses(keypoints, **options), 1e-15)

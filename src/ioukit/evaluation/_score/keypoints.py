@@ -110,9 +110,9 @@ def get_keypoint_count(dataset: Dataset) -> int:
 def apply_reader_sigmas(measure: Measure | str | None, dataset: Dataset) -> Measure:
     """Return the measure, with the reader's sigmas unless it has its own, and note their source."""
     source, sigmas = dataset.metadata.get("sigmas", ("COCO's", COCO_SIGMAS))
-    given = None if measure is None else get_measure(measure)
-    if given is not None and (given is not oks or len(sigmas) == len(COCO_SIGMAS)):
-        return given
+    selected = None if measure is None else get_measure(measure)
+    if selected is not None and (selected is not oks or len(sigmas) == len(COCO_SIGMAS)):
+        return selected
     dataset.notes += (f"OKS sigmas: {source}. To set others, give a measure (--measure)",)
     return oks if sigmas == COCO_SIGMAS else oks.using(sigmas=sigmas)
 

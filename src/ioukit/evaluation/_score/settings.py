@@ -56,8 +56,8 @@ class Settings:
     options: ScoringOptions
 
     @staticmethod
-    def from_arguments(measure: Measure | str | None = None, **given: Any) -> "Settings":
-        options = fill_defaults(ScoringOptions, given)
+    def from_arguments(measure: Measure | str | None = None, **arguments: Any) -> "Settings":
+        options = fill_defaults(ScoringOptions, arguments)
         has_keypoints = options["iou_type"] == "keypoints"
         measure = (oks if has_keypoints else iou) if measure is None else get_measure(measure)
         get_formula(measure).check_ranks("evaluation")
